@@ -1,0 +1,47 @@
+"""A tiny autograd engine, with an MLP framework, pictures and checks on top."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from . import nn, optim
+from .engine import Value, define_op, grad, hessian, jacobian, no_grad, value_and_grad
+from .engine.functions import (
+    abs, clip, concatenate, cos, dot, exp, flatten, leaky_relu, log, log1p, log_softmax, logsumexp,
+    max, maximum, mean, min, minimum, relu, reshape, sigmoid, sin, softmax, softplus, sqrt, squeeze,
+    stack, std, sum, tanh, transpose, var, where,
+)  # fmt: skip
+
+if TYPE_CHECKING:
+    from .check import Comparison, check_backprop, compare, diagnose, gradcheck
+    from .checkpoint import load, save
+    from .compiler import CompileError, compile
+    from .show import Drawing, draw, draw_steps
+    from .symbolic import Derivation, derive
+    from .training import History, fit
+
+__version__ = "0.1.0"
+
+# Python started in a clone finds this folder first. `minigrad.models` is then in the installed copy.
+__path__ = import_module("pkgutil").extend_path(__path__, __name__)
+
+# The wings load on first use, which keeps `import minigrad` nearly as quick as `import numpy`.
+_WINGS = {
+    "check": ["Comparison", "check_backprop", "compare", "diagnose", "gradcheck"],
+    "checkpoint": ["load", "save"],
+    "compiler": ["CompileError", "compile"],
+    "show": ["Drawing", "draw", "draw_steps"],
+    "symbolic": ["Derivation", "derive"],
+    "training": ["History", "fit"],
+}
+_WING_OF = {name: wing for wing, names in _WINGS.items() for name in names}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _WING_OF:
+        raise AttributeError(f"module 'minigrad' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f".{_WING_OF[name]}", __name__), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_WING_OF})

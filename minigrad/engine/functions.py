@@ -1,0 +1,191 @@
+"""The named operations as users call them. Plain numbers in give plain numbers out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from . import ops
+from .data import as_data, as_numbers, settled
+from .graph import Node
+from .op import Data, Op, Traced, quietly, shape_of
+from .ops import Axis
+
+
+@quietly
+def _run(op: Op, *operands: Data) -> Data:
+    return settled(op(*operands))
+
+
+def operand(x: Any) -> Data:
+    """`x` ready for arithmetic: a Value as it is, and anything else as floats."""
+    return x if isinstance(x, Node) else as_data(x)
+
+
+def _elementwise(op: Op, summary: str) -> Callable[[Data], Data]:
+    def function(x: Data) -> Data:
+        return op(x) if isinstance(x, Node) else _run(op, operand(x))
+
+    function.__name__ = function.__qualname__ = op.name
+    function.__doc__ = summary
+    return function
+
+
+exp = _elementwise(ops.exp, "e to the power of each element.")
+log = _elementwise(ops.log, "The natural logarithm.")
+log1p = _elementwise(ops.log1p, "ln(1 + x), accurate for small x.")
+sqrt = _elementwise(ops.sqrt, "The square root.")
+sin = _elementwise(ops.sin, "The sine, in radians.")
+cos = _elementwise(ops.cos, "The cosine, in radians.")
+tanh = _elementwise(ops.tanh, "The hyperbolic tangent.")
+sigmoid = _elementwise(ops.sigmoid, "1 / (1 + e^-x).")
+softplus = _elementwise(ops.softplus, "ln(1 + e^x), without overflow.")
+relu = _elementwise(ops.relu, "max(x, 0). Its gradient at 0 is 0.")
+abs = _elementwise(ops.absolute, "The absolute value. Its gradient at 0 is 0.")
+
+
+def leaky_relu(x: Data, slope: Data = 0.01) -> Data:
+    """x where it is positive, and `slope * x` elsewhere."""
+    return _run(ops.leaky_relu, operand(x), operand(slope))
+
+
+def clip(x: Data, low: Data = None, high: Data = None) -> Data:
+    """x held between `low` and `high`. Either may be None."""
+    low, high = -math.inf if low is None else low, math.inf if high is None else high
+    return _run(ops.clip, operand(x), operand(low), operand(high))
+
+
+def maximum(a: Data, b: Data) -> Data:
+    """The larger of each pair. A tie splits the gradient evenly."""
+    return _run(ops.maximum, operand(a), operand(b))
+
+
+def minimum(a: Data, b: Data) -> Data:
+    """The smaller of each pair. A tie splits the gradient evenly."""
+    return _run(ops.minimum, operand(a), operand(b))
+
+
+def where(condition: Data, a: Data, b: Data) -> Data:
+    """`a` where `condition` holds and `b` elsewhere. The branch not taken gets no gradient."""
+    if not isinstance(condition, Traced):
+        condition = as_numbers(condition)
+    mask = condition if condition.dtype == np.bool_ else condition != 0
+    return _run(ops.where, mask, operand(a), operand(b))
+
+
+def _checked(axis: Any, x: Data) -> Axis:
+    """`axis` as None, an int or a tuple of ints, all within the dimensions of `x`."""
+    ndim = len(shape_of(x))
+    if axis is None or (ndim == 0 and axis in (0, -1)):
+        return None
+    axes = normalize_axis_tuple(axis, ndim)
+    return axes if isinstance(axis, Iterable) else int(axis)
+
+
+def _reduction(op: Op, summary: str) -> Callable[..., Data]:
+    def function(x: Data, axis: Axis = None, keepdims: bool = False) -> Data:
+        x = operand(x)
+        return _run(op, x, _checked(axis, x), bool(keepdims))
+
+    function.__name__ = function.__qualname__ = op.name
+    function.__doc__ = summary
+    return function
+
+
+sum = _reduction(ops.total, "The sum over `axis`, or of everything.")
+mean = _reduction(ops.mean, "The mean over `axis`, or of everything.")
+max = _reduction(ops.largest, "The largest element. Ties split the gradient evenly.")
+min = _reduction(ops.smallest, "The smallest element. Ties split the gradient evenly.")
+logsumexp = _reduction(ops.logsumexp, "ln(sum(e^x)), without overflow.")
+
+
+def var(x: Data, axis: Axis = None, keepdims: bool = False, ddof: float = 0) -> Data:
+    """The variance, dividing by the count less `ddof`."""
+    x = operand(x)
+    return _run(ops.var, x, _checked(axis, x), bool(keepdims), ddof)
+
+
+def std(x: Data, axis: Axis = None, keepdims: bool = False, ddof: float = 0) -> Data:
+    """The standard deviation. Like `abs`, it has a corner at 0, where its gradient is 0."""
+    return _run(ops.std, var(x, axis, keepdims, ddof))
+
+
+def softmax(x: Data, axis: Axis = -1) -> Data:
+    """e^x scaled to sum to 1 along `axis`."""
+    x = operand(x)
+    return _run(ops.softmax, x, _checked(axis, x))
+
+
+def log_softmax(x: Data, axis: Axis = -1) -> Data:
+    """ln(softmax(x)), without overflow or underflow."""
+    x = operand(x)
+    return _run(ops.log_softmax, x, _checked(axis, x))
+
+
+def _movable(x: Any) -> Data:
+    """Moving elements needs no floats, so a traced array of labels stays integer."""
+    return x if isinstance(x, Traced) else as_data(x)
+
+
+def _integers(given: tuple[Any, ...]) -> tuple[int, ...]:
+    """Both `f(2, 3)` and `f((2, 3))`."""
+    if len(given) == 1 and isinstance(given[0], Iterable):
+        given = tuple(given[0])
+    return tuple(n.__index__() if isinstance(n, np.integer) else n for n in given)
+
+
+def reshape(x: Data, *shape: Any) -> Data:
+    """The same elements in a new shape. One length may be -1."""
+    return _run(ops.reshape, _movable(x), _integers(shape))
+
+
+def flatten(x: Data) -> Data:
+    """All elements along one axis."""
+    return reshape(x, -1)
+
+
+def squeeze(x: Data, axis: Axis = None) -> Data:
+    """Without the axes of length 1, or without those in `axis`."""
+    x = _movable(x)
+    ones = tuple(i for i, length in enumerate(shape_of(x)) if length == 1)
+    return _run(ops.squeeze, x, ones if axis is None else _checked(axis, x) if shape_of(x) else ())
+
+
+def transpose(x: Data, *axes: Any) -> Data:
+    """The axes reversed, or in the order given."""
+    x = _movable(x)
+    if not axes or axes[0] is None:
+        return _run(ops.transpose, x)
+    return _run(ops.permute, x, normalize_axis_tuple(_integers(axes), len(shape_of(x))))
+
+
+def _joined(op: Op, parts: list[Data], axis: int, new_axes: int) -> Data:
+    if not parts:
+        raise ValueError(f"{op.name} needs at least one value")
+    return _run(op, *parts, normalize_axis_index(axis, len(shape_of(parts[0])) + new_axes))
+
+
+def stack(values: Iterable[Data], axis: int = 0) -> Data:
+    """Join values of one shape along a new axis."""
+    return _joined(ops.stack, [_movable(x) for x in values], axis, 1)
+
+
+def concatenate(values: Iterable[Data], axis: int | None = 0) -> Data:
+    """Join values along an existing axis, or flattened if `axis` is None."""
+    parts = [flatten(x) if axis is None else _movable(x) for x in values]
+    return _joined(ops.concatenate, parts, axis or 0, 0)
+
+
+def dot(a: Data, b: Data) -> Data:
+    """`np.dot`: a product for scalars, and otherwise a sum over `a`'s last axis."""
+    a, b = operand(a), operand(b)
+    if not shape_of(a) or not shape_of(b):
+        return a * b
+    if a.ndim == 1 or b.ndim <= 2:
+        return a @ b
+    columns = ops.as_rows(ops.swap_last_axes(b)).T
+    return reshape(a @ columns, *a.shape[:-1], *b.shape[:-2], b.shape[-1])

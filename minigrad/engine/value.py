@@ -1,0 +1,275 @@
+"""`Value`: a number or an array that remembers how it was computed."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from . import masks, ops
+from .data import FLOAT32, FLOAT64, as_constant, as_data, settled
+from .graph import Node, fitted, gradients
+from .numpy_dispatch import WAY_OUT
+from .op import Data, Op, dtype_of, quietly, shape_of
+from .operand import Operand
+from .recording import RECORDING
+
+_tick = itertools.count(1).__next__
+_new = object.__new__
+
+
+def node(data: Data, op: Op | None, inputs: tuple[Any, ...], requires_grad: bool) -> Value:
+    """A Value around `data` as it is: not checked, and not copied."""
+    value = _new(Value)
+    value._data = data
+    value.op = op
+    value.inputs = inputs
+    value.requires_grad = requires_grad
+    value.label = ""
+    value._born = _tick()
+    value._written = 0
+    value._grad = value._lent = None
+    return value
+
+
+def _scalar_operators(op: Op) -> tuple[Callable[[Any, Data], Any], Callable[[Any, Data], Any]]:
+    """Operators with a short cut for floats, where a network of scalars spends all its time."""
+    scalar: Any = op.scalar  # one that cannot raise
+
+    def method(self: Value, other: Data) -> Any:
+        a, b = self._data, other._data if type(other) is Value else other
+        if type(a) is type(b) is float and self.requires_grad and RECORDING.get():
+            return node(scalar(a, b), op, (self, other), True)
+        return self._apply(op, (self, other))
+
+    return method, lambda self, other: self._apply(op, (other, self))
+
+
+class Value(Node, Operand):
+    """A scalar or a tensor in a computation graph. It copies `data`."""
+
+    # `_grad` may share memory with other gradients. `_lent` is the private array that `.grad`
+    # last handed out, so the copy is made only for the gradients that somebody reads.
+    __slots__ = ("_grad", "_lent", "_original", "__weakref__")
+    _original: weakref.ref[Value]  # set by `detach` alone, for `replay` to follow
+
+    def __init__(self, data: Any, label: str = "", requires_grad: bool = True) -> None:
+        if not isinstance(label, str):
+            raise TypeError(f"a label is a string, got {label!r}. For a vector, pass one list.")
+        self._data = as_data(data, copy=True)
+        self.op, self.inputs = None, ()
+        self.requires_grad, self.label = bool(requires_grad), label
+        self._born, self._written = _tick(), 0
+        self._grad: Data = None
+        self._lent: Data = None
+
+    def _apply(self, op: Op, operands: tuple[Data, ...]) -> Any:
+        inputs, data = list(operands), list(operands)
+        requires_grad = worth_showing = False
+        for i, x in enumerate(operands):
+            if isinstance(x, Value):
+                data[i] = x._data
+                requires_grad = requires_grad or x.requires_grad
+                worth_showing = worth_showing or bool(x.label or x.inputs)
+            elif type(x) is np.ndarray and x.dtype == np.bool_:
+                inputs[i] = masks.recall(x)
+            elif type(x) is not float and i < len(op.rules) and op.rules[i] and not op.variadic:
+                inputs[i] = data[i] = as_constant(x)
+        on_floats = op.scalar and type(data[0]) is type(data[-1]) is float
+        result = op(*data) if on_floats else _forward(op, data)
+        recorded = (requires_grad or worth_showing) and RECORDING.get()
+        if not op.rules:
+            if recorded and type(result) is np.ndarray:
+                masks.remember(result, node(result.copy(), op, tuple(inputs), False))
+            return result
+        if op.moves and not (requires_grad and recorded):
+            result = ops.detach(result)  # no sweep will check this view's base for changes
+        if recorded:
+            return node(result, op, tuple(inputs), requires_grad)
+        return node(result, op, (), False)
+
+    __add__, __radd__ = _scalar_operators(ops.add)
+    __sub__, __rsub__ = _scalar_operators(ops.subtract)
+    __mul__, __rmul__ = _scalar_operators(ops.multiply)
+
+    def __isub__(self, other: Data) -> Any:
+        if self.op is None and self.requires_grad and not RECORDING.get():
+            raise TypeError(
+                "`p -= step` makes a new Value and leaves p as it was: write `p.data -= step`"
+            )
+        return self - other
+
+    def astype(self, dtype: Any) -> Any:
+        """The same numbers as float32 or float64. The gradient flows through."""
+        if np.dtype(dtype) not in (FLOAT32, FLOAT64):
+            raise TypeError(f"a Value is float32 or float64, not {np.dtype(dtype)}. {WAY_OUT}.")
+        return super().astype(dtype)
+
+    @property
+    def data(self) -> Any:
+        """The numbers: a float for a scalar, else an array."""
+        return self._data
+
+    @data.setter
+    def data(self, data: Any) -> None:
+        if data is not self._data:  # `p.data -= step` has already changed the array in place
+            old, self._data = self._data, as_data(data, copy=True)
+            if shape_of(old) != self.shape or dtype_of(old) != self.dtype:
+                self._grad = self._lent = None
+        self._written = _tick()
+        masks.forget()
+
+    @property
+    def grad(self) -> Any:
+        """The sum of the gradients of every backward pass since the last reset."""
+        if not self.shape:
+            return fitted(0.0, self._data) if self._grad is None else self._grad
+        if self._grad is None:
+            if self._lent is None:
+                self._lent = np.zeros(self.shape, self.dtype)
+        elif self._grad is not self._lent:
+            self._grad = self._lent = self._grad.copy()
+        return self._lent
+
+    @grad.setter
+    def grad(self, grad: Any) -> None:
+        if grad is None or (isinstance(grad, int | float) and grad == 0):
+            self._grad = self._lent = None
+        else:
+            self._grad = self._lent = self._like_data(grad, "the gradient")
+
+    def received(self) -> Data:
+        """The gradient, for reading only. None if there has been none since the last reset."""
+        if self._grad is None and self._lent is not None and self._lent.any():
+            return self._lent  # the zeros that `.grad` handed out have been written into
+        return self._grad
+
+    def _like_data(self, given: Any, what: str) -> Data:
+        data = as_data(given, copy=True)
+        if self.shape and not shape_of(data):
+            data = np.full(self.shape, data)
+        if shape_of(data) != self.shape:
+            raise ValueError(f"{what} has shape {shape_of(data)}, but the Value has {self.shape}")
+        return fitted(data, self._data)
+
+    def backward(self, grad: Any = None) -> None:
+        """Add this result's gradient to the `.grad` of everything that it was computed from."""
+        if not self.requires_grad:
+            raise RuntimeError(
+                "this Value has no gradient to give: it was made under no_grad, "
+                "or only from constants and from Values with requires_grad=False"
+            )
+        if grad is None and self.size != 1:
+            raise ValueError(
+                f"backward() on shape {self.shape} needs a `grad` of that shape. "
+                "For a loss, reduce it first with .sum() or .mean()."
+            )
+        seed = None if grad is None else self._like_data(grad, "`grad`")
+        for value, gradient in gradients(self, seed).items():
+            if value._grad is None and value._lent is None:
+                value._grad = gradient
+            else:
+                before = value.received()
+                value._grad = gradient if before is None else _forward(ops.add, [before, gradient])
+                value._lent = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return shape_of(self._data)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return dtype_of(self._data)
+
+    @property
+    def is_leaf(self) -> bool:
+        """Whether this is an input or a parameter, not a computed result."""
+        return self.op is None or (self.requires_grad and not self.inputs)
+
+    def named(self, label: str) -> Value:
+        """Set the label, and return this Value."""
+        self.label = str(label)
+        return self
+
+    def item(self) -> float:
+        """The one element, as a Python float."""
+        if self.size != 1:
+            raise ValueError(f"item() needs one element, but the shape is {self.shape}")
+        return self._data if type(self._data) is float else self._data.item()
+
+    def tolist(self) -> Any:
+        return np.asarray(self._data).tolist()
+
+    def detach(self) -> Value:
+        """A copy through which no gradient flows. It does not keep the graph alive."""
+        copy = node(ops.detach(self._data), ops.detach, (), False)
+        copy._original = weakref.ref(self)
+        return copy
+
+    def __bool__(self) -> bool:
+        return bool(self._data)
+
+    def __float__(self) -> NoReturn:
+        raise TypeError(
+            "turning a Value into a float would cut the graph. Use .item() for the number, "
+            "or mg.exp and its kin in place of math.exp."
+        )
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        raise TypeError(
+            f"turning a Value into an array would cut the graph. {WAY_OUT}, "
+            "or mg.stack to join a list of Values."
+        )
+
+    def _as_data(self) -> NoReturn:
+        raise TypeError(
+            "a Value made from a Value would cut the graph. Use it as it is, "
+            "or say that you mean to cut it with .detach() or .data."
+        )
+
+    def __setitem__(self, key: Any, item: Any) -> NoReturn:
+        raise TypeError("a Value cannot be edited. Use mg.where, or write into its .data.")
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
+
+    def __repr__(self) -> str:
+        array = type(self._data) is np.ndarray
+        text = np.array2string(self._data, separator=", ", prefix="Value(") if array else self._data
+        parts = [str(text)]
+        parts += ["dtype=float32"] if self.dtype == FLOAT32 else []
+        parts += [f"label={self.label!r}"] if self.label else []
+        parts += [f"op={self.op.name}"] if self.op else []
+        return f"Value({', '.join(parts)})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Copies and pickles leave the graph behind: a computed Value becomes a constant."""
+        trainable = self.requires_grad and self.is_leaf
+        return _restored, (self._data, self.label, trainable, self.is_leaf, self.received())
+
+
+def _restored(data: Data, label: str, trainable: bool, is_leaf: bool, grad: Data) -> Value:
+    value = node(ops.detach(data), None if is_leaf else ops.detach, (), trainable).named(label)
+    value._grad = ops.detach(grad)
+    return value
+
+
+@quietly
+def _forward(op: Op, data: list[Data]) -> Data:
+    try:
+        return settled(op(*data))
+    except ValueError as error:
+        if type(error) is not ValueError or not (op.elementwise or op.variadic or op is ops.matmul):
+            raise
+        given = dict.fromkeys(map(shape_of, data[:-1])) if op.variadic else map(shape_of, data)
+        shapes = " and ".join(map(str, given))
+        if op is ops.matmul:
+            fix = "the last axis of the first must match the rows of the second. Is a .T missing?"
+        elif op.variadic:
+            fix = "they must agree on every axis but the one being joined."
+        else:
+            fix = "they do not broadcast. Is a reshape or keepdims=True missing?"
+        raise ValueError(f"{op.name} got shapes {shapes}: {fix}") from None

@@ -1,0 +1,65 @@
+"""What layers and losses accept: arrays, lists, tables, Values, and lists of Values."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..engine import Value, functions, ops
+from ..engine.data import FLOAT32, FLOAT64, as_data, as_numbers, settled
+from ..engine.op import Data, Traced, dtype_of
+from ..engine.value import node
+
+Seed = int | np.random.Generator | None
+
+
+def _holds_values(x: Any) -> bool:
+    if not isinstance(x, list | tuple) or not x:
+        return False
+    return _holds_values(x[0]) or any(isinstance(item, Value) for item in x)
+
+
+def as_input(x: Any, dtype: np.dtype | None = None) -> Data:
+    """A Value, or constant data. Whatever takes no gradient is cast to `dtype`."""
+    if type(x) is np.ndarray and x.dtype is dtype:
+        return x
+    if _holds_values(x):
+        x = functions.stack([as_input(item) for item in x])
+    if isinstance(x, Value):
+        return x if dtype is None or x.requires_grad or x.dtype == dtype else x.astype(dtype)
+    if dtype is None:
+        return as_data(x)
+    x = x if isinstance(x, Traced) else as_numbers(x)
+    return settled(x if dtype_of(x) == dtype else ops.cast(x, dtype))
+
+
+def as_value(x: Any) -> Value:
+    x = as_input(x)
+    return x if isinstance(x, Value) else node(x, ops.detach, (), False)
+
+
+def as_indices(x: Any, count: int, what: str) -> Data:
+    """Integers from 0 to `count - 1`, or a ValueError that names the first that is not."""
+    x = x.data if isinstance(x, Value) else x
+    x = x if isinstance(x, Traced) else as_numbers(x)
+    bad = (x < 0) | (x >= count)
+    whole = x
+    if x.dtype.kind not in "iu":
+        with np.errstate(invalid="ignore"):
+            whole = x.astype(np.int64)
+        bad = bad | (whole != x)
+    ops.require(bad, x, f"{what} must be whole numbers from 0 to {count - 1}, got {{}}")
+    return whole
+
+
+def float_dtype(dtype: Any) -> np.dtype:
+    if np.dtype(dtype) not in (FLOAT32, FLOAT64):
+        raise ValueError(f"dtype must be float32 or float64, got {np.dtype(dtype)}")
+    return np.dtype(dtype)
+
+
+def positive_count(count: Any, name: str) -> int:
+    if isinstance(count, bool) or not isinstance(count, int | np.integer) or count < 1:
+        raise ValueError(f"{name} must be a whole number of at least 1, got {count!r}")
+    return int(count)

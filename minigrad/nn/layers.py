@@ -1,0 +1,190 @@
+"""The linear layer, the activations, and the containers that chain them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..engine import Value
+from ..engine.op import shape_of
+from . import rows
+from .inputs import Seed, as_input, as_value, float_dtype, positive_count
+from .module import Module
+
+
+class Linear(Module):
+    """`x @ weight.T + bias`, or with `columns=True` the textbook's `weight @ x + bias`."""
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        *,
+        seed: Seed = None,
+        dtype: Any = np.float64,
+        columns: bool = False,
+    ) -> None:
+        self.in_features = positive_count(in_features, "in_features")
+        self.out_features = positive_count(out_features, "out_features")
+        self.columns = columns
+        rng, bound, dtype = np.random.default_rng(seed), in_features**-0.5, float_dtype(dtype)
+        self.weight = Value(rng.uniform(-bound, bound, (out_features, in_features)).astype(dtype))
+        shape = (out_features, 1) if columns else (out_features,)
+        self.bias = Value(rng.uniform(-bound, bound, shape).astype(dtype)) if bias else None
+
+    def forward(self, x: Any) -> Value:
+        x = as_input(x, self.weight.dtype)
+        shape, (outputs, inputs) = shape_of(x), self.weight.shape[-2:]
+        axis = -2 if self.columns and len(shape) > 1 else -1
+        if not shape or shape[axis] != inputs:
+            raise ValueError(self._mismatch(shape))
+        if not self.columns:
+            return rows.linear(x, self.weight, self.bias)
+        if len(shape) == 1:
+            return rows.linear_columns(x.reshape(inputs, 1), self.weight, self.bias).reshape(
+                outputs
+            )
+        return rows.linear_columns(x, self.weight, self.bias)
+
+    def _mismatch(self, shape: tuple[int, ...]) -> str:
+        inputs, sample = self.weight.shape[-1], "column" if self.columns else "row"
+        message = (
+            f"{self!r} has a weight of shape {self.weight.shape} and needs {inputs} features "
+            f"in each {sample}, but the input has shape {shape}."
+        )
+        if len(shape) == 2 and inputs in shape:
+            return f"{message} It looks transposed: one {sample} is one sample, so try x.T."
+        if len(shape) < 2 and inputs == 1:
+            return f"{message} Try x.reshape{(1, -1) if self.columns else (-1, 1)}."
+        return message
+
+    def extra_repr(self) -> str:
+        options = ", bias=False" * (self.bias is None) + ", columns=True" * self.columns
+        return f"{self.in_features}, {self.out_features}{options}"
+
+
+class Activation(Module):
+    """An elementwise function. `gain` scales the weights before it to keep signals of one size."""
+
+    gain = 1.0
+
+
+class Sigmoid(Activation):
+    gain = 2.0
+
+    def forward(self, x: Any) -> Value:
+        return as_value(x).sigmoid()
+
+
+class Tanh(Activation):
+    def forward(self, x: Any) -> Value:
+        return as_value(x).tanh()
+
+
+class ReLU(Activation):
+    gain = math.sqrt(2)
+
+    def forward(self, x: Any) -> Value:
+        return as_value(x).relu()
+
+
+class LeakyReLU(Activation):
+    gain = math.sqrt(2)
+
+    def __init__(self, slope: float = 0.01) -> None:
+        self.slope = slope
+
+    def forward(self, x: Any) -> Value:
+        return as_value(x).leaky_relu(self.slope)
+
+    def extra_repr(self) -> str:
+        return str(self.slope)
+
+
+ACTIVATIONS = {"sigmoid": Sigmoid, "tanh": Tanh, "relu": ReLU, "leaky_relu": LeakyReLU}
+
+
+def activation_name(name: str) -> str:
+    """The key in `ACTIVATIONS` for `name`, in any letter case and with or without its separator."""
+    letters = "".join(filter(str.isalpha, str(name).lower()))
+    for known in ACTIVATIONS:
+        if known.replace("_", "") == letters:
+            return known
+    raise ValueError(f"unknown activation {name!r}: choose from {', '.join(ACTIVATIONS)}")
+
+
+class Sequential(Module):
+    """Modules applied one after another."""
+
+    def __init__(self, *modules: Any) -> None:
+        if len(modules) == 1 and isinstance(modules[0], list | tuple):
+            modules = tuple(modules[0])
+        for module in modules:
+            if isinstance(module, type) or not callable(module):
+                raise TypeError(f"Sequential takes modules such as nn.ReLU(), got {module!r}")
+        self.layers = list(modules)
+
+    def members(self) -> dict[str, Any]:
+        others = {name: x for name, x in vars(self).items() if name != "layers"}
+        return {str(i): layer for i, layer in enumerate(self.layers)} | others
+
+    def forward(self, x: Any) -> Any:
+        for layer in self.layers:
+            x = layer(x)
+        return x
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return Sequential(*self.layers[index]) if isinstance(index, slice) else self.layers[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.layers)
+
+    def __len__(self) -> int:
+        return len(self.layers)
+
+
+class MLP(Sequential):
+    """Linear layers of the given `sizes`, with `activation` between them and `output` after."""
+
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        activation: str | None = "relu",
+        output: str | None = None,
+        *,
+        seed: Seed = None,
+        dtype: Any = np.float64,
+        columns: bool = False,
+    ) -> None:
+        if np.ndim(sizes) != 1 or len(sizes) < 2:
+            raise ValueError(f"sizes lists the input, hidden and output widths, got {sizes!r}")
+        super().__init__()
+        self.sizes, self.columns = tuple(positive_count(n, "each size") for n in sizes), columns
+        hidden, final = (
+            name and ACTIVATIONS[activation_name(name)] for name in (activation, output)
+        )
+        rng = np.random.default_rng(seed)
+        for number, (inputs, outputs) in enumerate(zip(self.sizes, self.sizes[1:]), 1):
+            last = number == len(sizes) - 1
+            layer = Linear(inputs, outputs, seed=rng, dtype=dtype, columns=columns)
+            # Linear draws uniformly within ±1/√inputs. This makes the variance gain² / inputs.
+            layer.weight.data *= math.sqrt(3) * (hidden.gain if hidden and not last else 1)
+            assert layer.bias is not None
+            layer.weight.label, layer.bias.label = f"W{number}", f"b{number}"
+            follower = final if last else hidden
+            self.layers += [layer, follower()] if follower else [layer]
+
+    def forward(self, x: Any) -> Value:
+        number = 0
+        for layer in self.layers:
+            x = layer(x)
+            if isinstance(layer, Linear):
+                number += 1
+                x.label = f"Z{number}"
+            elif isinstance(layer, Activation):
+                x.label = f"A{number}"
+        return x

@@ -1,0 +1,96 @@
+"""The losses. Each is a mean, and one node in the graph."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..engine import Value, functions, ops
+from ..engine.graph import data_of
+from ..engine.op import Data, shape_of
+from . import rows
+from .inputs import as_indices, as_input, as_value
+
+_DEEPEST_RESHAPING = 8
+
+
+def mse(prediction: Any, y: Any) -> Value:
+    """The mean of (prediction - y)² over all elements."""
+    prediction = as_value(prediction)
+    return rows.mse(prediction, _target("mse", y, prediction))
+
+
+def bce(p: Any, y: Any) -> Value:
+    """Binary cross-entropy of probabilities `p`. Exact at any logit if `p` comes from a sigmoid."""
+    p = as_value(p)
+    y = _probabilities(_target("bce", y, p), "bce needs targets from 0 to 1, got {}")
+    if (z := _logit(p, _DEEPEST_RESHAPING)) is not None:
+        return rows.bce_of_sigmoid(p, z, y)
+    _probabilities(
+        p, "bce needs probabilities from 0 to 1, got {}. For logits use bce_with_logits."
+    )
+    return rows.bce(p, y)
+
+
+def bce_with_logits(z: Any, y: Any) -> Value:
+    """Binary cross-entropy of sigmoid(z)."""
+    z = as_value(z)
+    y = _target("bce_with_logits", y, z)
+    return rows.bce_with_logits(
+        z, _probabilities(y, "bce_with_logits needs targets from 0 to 1, got {}")
+    )
+
+
+def cross_entropy(logits: Any, labels: Any) -> Value:
+    """The mean over rows of -ln softmax(logits)[label]. `labels` are class indices."""
+    logits = as_value(logits)
+    if not logits.shape:
+        raise ValueError("cross_entropy needs one logit for each class, got a scalar")
+    given = shape_of(labels) or shape_of(as_input(labels))
+    if not _same_but_for_ones(given, logits.shape[:-1]):
+        one_hot = " For one-hot rows pass labels.argmax(-1)." if given == logits.shape else ""
+        raise ValueError(
+            f"cross_entropy got logits of shape {logits.shape} and labels of shape {given}, "
+            f"but needs one class index for each row.{one_hot}"
+        )
+    labels = as_indices(labels, logits.shape[-1], "the labels of cross_entropy")
+    if given != logits.shape[:-1]:
+        labels = ops.reshape(labels, logits.shape[:-1])
+    return rows.cross_entropy(logits, labels)
+
+
+def _same_but_for_ones(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
+    """(N,) matches (N, 1) and (1, N). Those two do not match: one of them is transposed."""
+    return a == b or (len(a) != len(b) and [n for n in a if n != 1] == [n for n in b if n != 1])
+
+
+def _target(loss: str, y: Any, prediction: Value) -> Data:
+    y = as_input(y, prediction.dtype)
+    if shape_of(y) == prediction.shape:
+        return y
+    if not _same_but_for_ones(shape_of(y), prediction.shape):
+        transposed = " Is one of them transposed?" if shape_of(y)[::-1] == prediction.shape else ""
+        raise ValueError(
+            f"{loss} got predictions of shape {prediction.shape} "
+            f"and targets of shape {shape_of(y)}.{transposed}"
+        )
+    return functions.reshape(y, prediction.shape)
+
+
+def _probabilities(x: Data, message: str) -> Data:
+    data = data_of(x)
+    ops.require((data < 0) | (data > 1), data, message)
+    return x
+
+
+def _logit(p: Any, depth: int) -> Value | None:
+    """The z of p = sigmoid(z), also where p has since been reshaped, indexed or stacked."""
+    if not isinstance(p, Value) or p.op is None or not p.inputs or p._written:
+        return None
+    if p.op is ops.sigmoid:
+        z = p.inputs[0]
+        return z if z._written < p._born and z.requires_grad == p.requires_grad else None
+    if not p.op.moves or not depth:
+        return None
+    moved = len(p.inputs) - 1 if p.op.variadic else 1
+    logits = [_logit(x, depth - 1) for x in p.inputs[:moved]]
+    return None if any(z is None for z in logits) else p.op(*logits, *p.inputs[moved:])

@@ -1,0 +1,5 @@
+"""Programs traced from ordinary eager code."""
+
+from .tracer import Symbol, Trace, TraceError
+
+__all__ = ["Symbol", "Trace", "TraceError"]

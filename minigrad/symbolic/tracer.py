@@ -1,0 +1,144 @@
+"""Symbols: operands that write down what is done to them.
+
+Put symbols in the `.data` of Values and run ordinary code. What they write down is a program: a list
+of symbols, each an operation on earlier symbols, constants and settings.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ..engine import Op, Value, ops
+from ..engine.data import FLOAT32, FLOAT64, as_numbers, settled
+from ..engine.op import Data, quietly, shape_of
+from ..engine.operand import Operand
+from .identities import simplified
+
+
+class TraceError(TypeError):
+    """The code needed the numbers behind a symbol, which a program cannot know in advance."""
+
+
+class Symbol(Operand):
+    """One line of a program, or with no `op` one of its inputs. It stands in for an array."""
+
+    __slots__ = ("trace", "op", "inputs", "example", "name")
+
+    def __init__(self, trace: Trace, op: Op | None, inputs: tuple[Any, ...], example: Data) -> None:
+        self.trace, self.op, self.inputs = trace, op, inputs
+        self.example = example  # its numbers on the traced call, which give its shape and dtype
+        self.name = ""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return shape_of(self.example)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.result_type(self.example)
+
+    def _apply(self, op: Op, operands: tuple[Data, ...]) -> Data:
+        for x in operands:
+            if isinstance(x, Value):  # Values sit above symbols
+                return x._apply(op, operands)
+        return self.trace.apply(op, operands)
+
+    def _as_data(self) -> Symbol:
+        return self if self.dtype in (FLOAT32, FLOAT64) else self.astype(FLOAT64)
+
+    def _logical(self, op: Op, other: Data) -> Data:
+        if self.dtype != np.bool_ or np.result_type(example_of(other)) != np.bool_:
+            raise TraceError("bitwise arithmetic on integers cannot be traced")
+        return op(self, other)
+
+    def __and__(self, other: Data) -> Data:
+        return self._logical(ops.both, other)
+
+    def __or__(self, other: Data) -> Data:
+        return self._logical(ops.either, other)
+
+    def __invert__(self) -> Data:
+        return self._logical(ops.not_equal, True)
+
+    __rand__, __ror__ = __and__, __or__
+
+    def _refuse(self, what: str) -> NoReturn:
+        raise TraceError(f"{what} needs numbers that change from call to call")
+
+    def __bool__(self) -> NoReturn:
+        self._refuse("a Python `if`, `while`, `and` or `or` (mg.where can choose instead)")
+
+    def item(self) -> NoReturn:
+        self._refuse(".item()")
+
+    def __float__(self) -> NoReturn:
+        self._refuse("float()")
+
+    def __index__(self) -> NoReturn:
+        self._refuse("using traced data as a Python integer")
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        self._refuse("turning traced data into a NumPy array")
+
+    def __repr__(self) -> str:
+        return f"<{self.name or (self.op.name if self.op else 'input')}: {self.dtype}{list(self.shape)}>"
+
+
+def example_of(x: Any) -> Any:
+    return x.example if isinstance(x, Symbol) else x
+
+
+class Trace:
+    """Collects symbols in the order in which they are made. Equal lines are made once."""
+
+    def __init__(self) -> None:
+        self.symbols: list[Symbol] = []
+        self._known: dict[Hashable, Symbol] = {}
+
+    def input(self, example: Data, name: str = "") -> Symbol:
+        symbol = Symbol(self, None, (), settled(example))
+        symbol.name = name
+        self.symbols.append(symbol)
+        return symbol
+
+    def opens(self, op: Op) -> bool:
+        """Whether to write down the rows inside `op` in place of `op` itself."""
+        return op.composite
+
+    def apply(self, op: Op, operands: tuple[Data, ...]) -> Data:
+        operands = tuple(as_numbers(x) if isinstance(x, list) else x for x in operands)
+        if self.opens(op):
+            return op.forward(*operands)
+        key = (op, *map(_identity_of, operands))
+        if key not in self._known:
+            example = settled(quietly(op)(*map(example_of, operands)))
+            symbol = Symbol(self, op, operands, example)
+            if (simpler := simplified(symbol)) is not symbol:
+                return simpler
+            self.symbols.append(symbol)
+            self._known[key] = symbol
+        return self._known[key]
+
+    def program(self, outputs: Iterable[Any]) -> list[Symbol]:
+        """The symbols that `outputs` need, in order."""
+        needed = {x for x in outputs if isinstance(x, Symbol)}
+        for symbol in reversed(self.symbols):
+            if symbol in needed:
+                needed.update(x for x in symbol.inputs if isinstance(x, Symbol))
+        return [symbol for symbol in self.symbols if symbol in needed]
+
+
+def _identity_of(x: Any) -> Hashable:
+    """Equal only for operands that are interchangeable: 1, 1.0 and True are not, nor are ±0."""
+    if isinstance(x, np.ndarray) and x.size <= 1024:
+        return x.dtype, x.shape, x.tobytes()
+    if isinstance(x, slice):
+        return slice, *map(_identity_of, (x.start, x.stop, x.step))
+    if isinstance(x, tuple):
+        return tuple, *map(_identity_of, x)
+    if x is None or isinstance(x, int | float | str | np.generic | np.dtype):
+        return type(x), repr(x)
+    return id(x)
