@@ -6,9 +6,38 @@ from typing import TYPE_CHECKING, Any
 from . import nn, optim
 from .engine import Value, define_op, grad, hessian, jacobian, no_grad, value_and_grad
 from .engine.functions import (
-    abs, clip, concatenate, cos, dot, exp, flatten, leaky_relu, log, log1p, log_softmax, logsumexp,
-    max, maximum, mean, min, minimum, relu, reshape, sigmoid, sin, softmax, softplus, sqrt, squeeze,
-    stack, std, sum, tanh, transpose, var, where,
+    abs,
+    clip,
+    concatenate,
+    cos,
+    dot,
+    exp,
+    flatten,
+    leaky_relu,
+    log,
+    log1p,
+    log_softmax,
+    logsumexp,
+    max,
+    maximum,
+    mean,
+    min,
+    minimum,
+    relu,
+    reshape,
+    sigmoid,
+    sin,
+    softmax,
+    softplus,
+    sqrt,
+    squeeze,
+    stack,
+    std,
+    sum,
+    tanh,
+    transpose,
+    var,
+    where,
 )  # fmt: skip
 
 if TYPE_CHECKING:
@@ -21,7 +50,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-# Python started in a clone finds this folder first. `minigrad.models` is then in the installed copy.
+# Python started in a clone finds this folder first, and `minigrad.models` is in the installed copy.
 __path__ = import_module("pkgutil").extend_path(__path__, __name__)
 
 # The wings load on first use, which keeps `import minigrad` nearly as quick as `import numpy`.

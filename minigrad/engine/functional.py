@@ -13,7 +13,7 @@ import numpy as np
 from . import functions, ops
 from .data import as_data
 from .graph import Node, fitted, history, overwritten, sweep
-from .op import Data, Traced, shape_of
+from .op import Data, Traced
 from .recording import RECORDING, setting
 from .value import Value, node
 
@@ -62,11 +62,8 @@ class _Call:
         self.given_values = self.given_values or isinstance(x, Value)
 
     def _variable(self, x: Any) -> Value:
-        # A node of its own tells this use of x from any other, which keeps nested derivatives apart.
-        if isinstance(x, Value):
-            variable = node(x.data, ops.identity, (x,), True)
-        else:
-            variable = Value(x)
+        # A node of its own tells this use of x from others, which keeps nested derivatives apart.
+        variable = node(x.data, ops.identity, (x,), True) if isinstance(x, Value) else Value(x)
         self.variables.append(variable)
         return variable
 
@@ -153,5 +150,5 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
 
 
 def hessian(f: Function, argnums: Argnums = 0) -> Function:
-    """A function that gives the second derivatives of `f`, shaped (*result, *argument, *argument)."""
+    """A function that gives `f`'s second derivatives, shaped (*result, *argument, *argument)."""
     return jacobian(jacobian(f, argnums), argnums)

@@ -121,7 +121,7 @@ def fitted(share: Data, data: Data) -> Data:
     if dtype_of(share) != dtype_of(data):
         share = ops.cast(share, dtype_of(data))
     if not shape and isinstance(share, np.ndarray | np.generic):
-        return share.item() if type(data) is float else share[()]
+        return share.item() if type(data) is float else np.asarray(share)[()]
     return share
 
 

@@ -12,7 +12,7 @@ import numpy as np
 Data = Any
 Rule = Callable[..., Data]
 
-# inf and NaN are results like any other, for floats and arrays alike. `diagnose` finds their source.
+# inf and NaN are results like any other, for floats and arrays alike. `diagnose` finds the source.
 quietly = np.errstate(all="ignore")
 
 

@@ -130,26 +130,29 @@ keep_zero = piecewise("keep_zero", arrays.keep_zero,
     code="{1}", latex="{1}")
 
 less = piecewise("less", np.less, scalar=operator.lt, code="{0} < {1}", latex="[{0} < {1}]")
-greater = piecewise("greater", np.greater, scalar=operator.gt, code="{0} > {1}", latex="[{0} > {1}]")
+greater = piecewise("greater", np.greater, scalar=operator.gt,
+    code="{0} > {1}", latex="[{0} > {1}]")
 equal = piecewise("equal", np.equal, scalar=operator.eq, code="{0} == {1}", latex="[{0} = {1}]")
 not_equal = piecewise("not_equal", np.not_equal, code="{0} != {1}", latex=r"[{0} \ne {1}]")
 less_equal = piecewise("less_equal", np.less_equal, code="{0} <= {1}", latex=r"[{0} \le {1}]")
-greater_equal = piecewise("greater_equal", np.greater_equal, code="{0} >= {1}", latex=r"[{0} \ge {1}]")
+greater_equal = piecewise("greater_equal", np.greater_equal,
+    code="{0} >= {1}", latex=r"[{0} \ge {1}]")
 both = piecewise("and", np.logical_and, code="{0} & {1}", latex=r"{0} \land {1}")
 either = piecewise("or", np.logical_or, code="{0} | {1}", latex=r"{0} \lor {1}")
 
 # Reductions
 
-total = row("sum", lambda x, axis, keepdims: np.add.reduce(x, axis, None, None, keepdims),
+total = row("sum", lambda x, axis, keepdims: np.add.reduce(x, axis, keepdims=keepdims),
     lambda g, out, x, *how: broadcast_to(kept(g, *how), shape_of(x)),
     code="np.sum({0}, axis={1}, keepdims={2})", latex=r"\sum {0}")
 mean = row("mean", lambda x, axis, keepdims: divide(total(x, axis, keepdims), count(x, axis)),
     lambda g, out, x, *how: broadcast_to(divide(kept(g, *how), count(x, how[0])), shape_of(x)),
-    composite=True, code="np.mean({0}, axis={1}, keepdims={2})", latex=r"\operatorname{{mean}}({0})")
-largest = row("max", lambda x, axis, keepdims: np.maximum.reduce(x, axis, None, None, keepdims),
+    composite=True, code="np.mean({0}, axis={1}, keepdims={2})",
+    latex=r"\operatorname{{mean}}({0})")
+largest = row("max", lambda x, axis, keepdims: np.maximum.reduce(x, axis, keepdims=keepdims),
     lambda g, out, x, *how: shared_by_ties(g, out, x, *how),
     code="np.max({0}, axis={1}, keepdims={2})", latex=r"\max({0})")
-smallest = row("min", lambda x, axis, keepdims: np.minimum.reduce(x, axis, None, None, keepdims),
+smallest = row("min", lambda x, axis, keepdims: np.minimum.reduce(x, axis, keepdims=keepdims),
     lambda g, out, x, *how: shared_by_ties(g, out, x, *how),
     code="np.min({0}, axis={1}, keepdims={2})", latex=r"\min({0})")
 var = row("var",
@@ -211,7 +214,8 @@ scatter = row("scatter", arrays.scatter,
     code="scatter({0}, {1}, np.s_[{rest}])", latex=r"\operatorname{{scatter}}({0}, {rest})")
 stack = movement("stack", lambda *inputs: np.stack(promoted(inputs[:-1]), inputs[-1]),
     lambda g, out, *inputs: [along(g, inputs[-1], i) for i in range(len(inputs) - 1)],
-    variadic=True, code="np.stack([{parts}], axis={axis})", latex=r"\operatorname{{stack}}({parts})")
+    variadic=True, code="np.stack([{parts}], axis={axis})",
+    latex=r"\operatorname{{stack}}({parts})")
 concatenate = movement("concatenate", lambda *inputs: np.concatenate(inputs[:-1], inputs[-1]),
     lambda g, out, *inputs: split_like(g, inputs[:-1], inputs[-1]),
     variadic=True, code="np.concatenate([{parts}], axis={axis})",

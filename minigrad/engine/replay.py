@@ -14,7 +14,7 @@ from .value import Value, node
 def replay(root: Value, source: Callable[[Value], Data] = data_of) -> dict[Value, Value]:
     """Map each node behind `root`, in order, to its twin in a new graph.
 
-    A node with no inputs takes its data from `source`. Twins keep their labels, and have no `.grad`.
+    A node with no inputs takes its data from `source`. Twins keep the label, not the `.grad`.
     """
     twins: dict[Value, Value] = {}
     for old in history(root, constants=True):

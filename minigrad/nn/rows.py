@@ -64,7 +64,7 @@ def average(x: Data) -> Data:
 
 
 def floored(p: Data) -> Data:
-    """The smallest normal float in place of 0, so that a certain, wrong answer has a finite loss."""
+    """The smallest normal float in place of 0, so that a sure, wrong answer has a finite loss."""
     return maximum(p, SMALLEST[dtype_of(p).itemsize])
 
 

@@ -1,7 +1,7 @@
 """Symbols: operands that write down what is done to them.
 
-Put symbols in the `.data` of Values and run ordinary code. What they write down is a program: a list
-of symbols, each an operation on earlier symbols, constants and settings.
+Put symbols in the `.data` of Values and run ordinary code. They write down a program: a list of
+symbols, each an operation on earlier symbols, constants and settings.
 """
 
 from __future__ import annotations
@@ -84,7 +84,8 @@ class Symbol(Operand):
         self._refuse("turning traced data into a NumPy array")
 
     def __repr__(self) -> str:
-        return f"<{self.name or (self.op.name if self.op else 'input')}: {self.dtype}{list(self.shape)}>"
+        name = self.name or (self.op.name if self.op else "input")
+        return f"<{name}: {self.dtype}{list(self.shape)}>"
 
 
 def example_of(x: Any) -> Any:
@@ -140,5 +141,5 @@ def _identity_of(x: Any) -> Hashable:
     if isinstance(x, tuple):
         return tuple, *map(_identity_of, x)
     if x is None or isinstance(x, int | float | str | np.generic | np.dtype):
-        return type(x), repr(x)
+        return type(x).__name__, repr(x)
     return id(x)
