@@ -1,10 +1,21 @@
 """Layers and losses. One row is one sample."""
 
-from .layers import MLP, LeakyReLU, Linear, ReLU, Sequential, Sigmoid, Tanh
+from .layers import (
+    ACTIVATIONS,
+    MLP,
+    LeakyReLU,
+    Linear,
+    ReLU,
+    Sequential,
+    Sigmoid,
+    Tanh,
+    activation_name,
+)
 from .losses import bce, bce_with_logits, cross_entropy, mse
 from .module import Module
 
 __all__ = [
+    "ACTIVATIONS",
     "MLP",
     "LeakyReLU",
     "Linear",
@@ -13,6 +24,7 @@ __all__ = [
     "Sequential",
     "Sigmoid",
     "Tanh",
+    "activation_name",
     "bce",
     "bce_with_logits",
     "cross_entropy",
