@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import compileall
 import gc
 import subprocess
 import sys
@@ -69,6 +70,7 @@ def steps() -> Iterator[list[object]]:
 
 
 def import_ratio() -> float:
+    compileall.compile_dir(minigrad.__path__[0], quiet=1)  # as an install does
     imports = {
         name: partial(subprocess.run, [sys.executable, "-c", f"import {name}"], check=True)
         for name in ("minigrad", "numpy")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,7 @@ from .engine.op import Data, dtype_of, quietly, shape_of
 LearningRate = float | Callable[[int], float]
 
 _BLOCK = 1 << 15  # elements updated at a time, few enough that the temporaries stay in cache
+_SMALL = 1 << 12  # up to this size, a NumPy call costs more than its arithmetic
 
 
 class Optimizer:
@@ -36,6 +37,8 @@ class Optimizer:
         self.steps = 0  # calls of `step`, which is what a schedule is given
         self.counts = [0] * len(self.params)  # updates of each parameter
         self.state: list[dict[str, Data]] = [{} for _ in self.params]  # each one's moments
+        self._layout: Any = None
+        self._flat: Any = None, None, None
 
     @property
     def moments(self) -> tuple[str, ...]:
@@ -71,27 +74,66 @@ class Optimizer:
     def step(self) -> None:
         """Update each parameter that is not frozen and has a gradient."""
         lr, names = self.rate(self.steps), self.moments
+        small: dict[tuple[int, np.dtype], dict[int, np.ndarray]] = {}
         for i, p in enumerate(self.params):
-            grad = p.received()
+            grad, data = p.received(), p.data
             if grad is None or not p.requires_grad:
                 continue
-            data, moments = p.data, self.moments_of(i) if names else ()
-            self.counts[i] += 1
-            if type(data) is np.ndarray and data.size > _BLOCK:
-                rows = max(1, _BLOCK * len(data) // data.size)
-                for start in range(0, len(data), rows):
-                    old = [x[start : start + rows] for x in (data, *moments)]
-                    new = self.update(
-                        old[0], grad[start : start + rows], lr, self.counts[i], *old[1:]
-                    )
-                    for block, result in zip(old, new):
-                        if result is not block:
-                            block[...] = result
-                p.data = data
+            self.counts[i] = count = self.counts[i] + 1
+            size = data.size if type(data) is np.ndarray else 0
+            if size > _BLOCK:
+                self._update_in_blocks(data, grad, lr, count, self.moments_of(i))
+            elif not names:
+                (data,) = self.update(data, grad, lr, count)
+            elif 0 < size <= _SMALL:
+                small.setdefault((count, data.dtype), {})[i] = grad
             else:
-                p.data, *moments = self.update(data, grad, lr, self.counts[i], *moments)
+                data, *moments = self.update(data, grad, lr, count, *self.moments_of(i))
                 self.state[i].update(zip(names, moments))
+            p.data = data
+        for (count, _), grads in small.items():
+            self._update_together(grads, lr, count)
         self.steps += 1
+
+    def _update_in_place(
+        self, data: np.ndarray, grad: np.ndarray, lr: float, count: int, moments: list[np.ndarray]
+    ) -> None:
+        for old, new in zip((data, *moments), self.update(data, grad, lr, count, *moments)):
+            if new is not old:
+                old[...] = new
+
+    def _update_in_blocks(
+        self, data: np.ndarray, grad: np.ndarray, lr: float, count: int, moments: list[np.ndarray]
+    ) -> None:
+        rows = max(1, _BLOCK * len(data) // data.size)
+        for start in range(0, len(data), rows):
+            block = slice(start, start + rows)
+            self._update_in_place(data[block], grad[block], lr, count, [m[block] for m in moments])
+
+    def _update_together(self, grads: dict[int, np.ndarray], lr: float, count: int) -> None:
+        """One update for many small arrays, whose moments are views of one flat array each."""
+        arrays, names = [self.params[i].data for i in grads], self.moments
+        layout = [(i, data.shape, data.dtype) for i, data in zip(grads, arrays)], names
+        flat, pieces, moments = self._flat
+        # Loading, copying or editing the state leaves moments that are no longer such views.
+        if layout != self._layout or not all(
+            getattr(self.state[i].get(name), "base", None) is moment
+            for i in grads
+            for name, moment in zip(names, moments)
+        ):
+            flat, pieces = _joined(arrays)
+            moments = []
+            for name, each in zip(names, zip(*map(self.moments_of, grads))):
+                moment, views = _joined(each)
+                moments.append(moment)
+                for i, view in zip(grads, views):
+                    self.state[i][name] = view
+            self._layout, self._flat = layout, (flat, pieces, moments)
+        for piece, data in zip(pieces, arrays):
+            piece[...] = data
+        self._update_in_place(flat, np.concatenate([*grads.values()], None), lr, count, moments)
+        for piece, data in zip(pieces, arrays):
+            data[...] = piece
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """Copies of the step counts and the moments. Settings such as `lr` are not state."""
@@ -197,6 +239,13 @@ def step_decay(lr: float, every: int, factor: float = 0.5) -> Callable[[int], fl
     if not every >= 1:
         raise ValueError(f"every must be at least 1, got {every!r}")
     return StepDecay(_in_range("lr", lr), every, _in_range("factor", factor))
+
+
+def _joined(arrays: Sequence[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
+    """One flat copy of `arrays`, and a view of it in the shape of each."""
+    flat = np.concatenate(arrays, None)
+    parts = np.split(flat, np.cumsum([array.size for array in arrays]))
+    return flat, [part.reshape(array.shape) for part, array in zip(parts, arrays)]
 
 
 def _in_range(name: str, number: float, below: float = math.inf) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,26 @@ import numpy as np
 from .op import Data
 
 _INTEGER_OF_SIZE = {4: np.int32, 8: np.int64}
+
+
+@lru_cache(maxsize=16)
+def _ones(length: int, dtype: np.dtype) -> np.ndarray:
+    return np.ones(length, dtype)
+
+
+def reduce(ufunc: Any, x: Data, axis: Any, keepdims: bool) -> Data:
+    """`ufunc.reduce`, which pays a toll for each row of a matrix unless we go another way."""
+    if type(axis) is int and type(x) is np.ndarray and x.ndim == 2 and 16 < len(x) <= 4096:
+        along_rows, narrow = axis % 2, x.shape[1] <= 32
+        if ufunc is np.add and x.dtype.kind == "f" and (narrow or not along_rows):
+            ones = _ones(x.shape[axis], x.dtype)
+            result = x.dot(ones) if along_rows else ones.dot(x)
+        elif along_rows and narrow:
+            result = ufunc.reduce(x.T.copy())
+        else:
+            result = ufunc.reduce(x, axis)
+        return result if not keepdims else result[:, None] if along_rows else result[None]
+    return ufunc.reduce(x, axis, None, None, keepdims)
 
 
 def gate(x: Data, mask: Data) -> Data:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .op import Data, Traced
+from .op import Data, Traced, dtype_of
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -42,15 +42,18 @@ def as_data(data: Any, copy: bool = False) -> Data:
 
 
 def as_constant(data: Any) -> Data:
-    """Like `as_data`, but a mask stays boolean so that it does not widen float32."""
-    dtype = getattr(data, "dtype", None)
-    if (type(data) is np.ndarray or isinstance(data, Traced)) and dtype == np.bool_:
+    """Like `as_data`, but a traced mask stays boolean so that it does not widen float32."""
+    if isinstance(data, Traced) and dtype_of(data) == np.bool_:
         return data
     return as_data(data)
 
 
 def settled(result: Data) -> Data:
     """A forward function's result, with a scalar in the one form that Values use."""
-    if type(result) is np.ndarray and not result.ndim:
+    if type(result) is np.ndarray:
+        if result.ndim:
+            return result
         result = result[()]
-    return result.item() if type(result) in (np.float64, np.bool_) else result
+    if type(result) is np.float64:
+        return float(result)
+    return bool(result) if type(result) is np.bool_ else result

@@ -28,7 +28,7 @@ def operand(x: Any) -> Data:
 
 def _elementwise(op: Op, summary: str) -> Callable[[Data], Data]:
     def function(x: Data) -> Data:
-        return op(x) if isinstance(x, Node) else _run(op, operand(x))
+        return x._apply(op, (x,)) if isinstance(x, Node) else _run(op, operand(x))
 
     function.__name__ = function.__qualname__ = op.name
     function.__doc__ = summary

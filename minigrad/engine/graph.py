@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
+from functools import lru_cache
 from operator import attrgetter
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from . import ops
-from .op import Data, Op, dtype_of, quietly, shape_of
+from .data import FLOAT64
+from .op import Data, Op, Traced, dtype_of, quietly, shape_of
 
 
-class Node:
+class Node(Traced):
     """Plain data with no closure and no cycle, so a graph is cheap and is freed at once."""
 
     __slots__ = ("_data", "op", "inputs", "requires_grad", "label", "_born", "_written")
@@ -24,6 +26,7 @@ class Node:
     label: str
     _born: int  # a node is younger than its inputs, so age orders the graph
     _written: int  # when `.data` was last assigned, on the same clock; 0 for never
+    last_written: ClassVar[int] = 0  # the latest `_written` of any node
 
 
 # Sees `(node, input position, g, that input's share of g)` and returns the share to use.
@@ -38,8 +41,8 @@ def history(root: Any, *, since: int = 0, constants: bool = False) -> list[Any]:
     nodes, seen = [root], {root}
     for node in nodes:
         for x in node.inputs:
-            wanted = isinstance(x, Node) and (x.requires_grad or constants) and x._born >= since
-            if wanted and x not in seen:
+            unseen = isinstance(x, Node) and x not in seen
+            if unseen and (x.requires_grad or constants) and x._born >= since:
                 seen.add(x)
                 nodes.append(x)
     nodes.sort(key=attrgetter("_born"))
@@ -48,6 +51,9 @@ def history(root: Any, *, since: int = 0, constants: bool = False) -> list[Any]:
 
 def overwritten(nodes: Sequence[Node]) -> Node | None:
     """A node whose data has been assigned since one of `nodes` used it, if there is one."""
+    oldest = next((node._born for node in nodes if node.inputs), Node.last_written)
+    if oldest >= Node.last_written:
+        return None
     for node in nodes:
         for x in node.inputs:
             if isinstance(x, Node) and x._written > node._born:
@@ -83,25 +89,26 @@ def sweep(
             continue
         op = node.op
         if on_values:
-            out, operands = node, inputs
+            operands = [g, node, *inputs]
         else:
-            out, operands = node._data, [x._data if isinstance(x, Node) else x for x in inputs]
+            operands = [g, node._data]
+            for x in inputs:
+                operands.append(x._data if isinstance(x, Node) else x)
         position = -1
-        for rule in op.rules[0](g, out, *operands) if op.variadic else op.rules:
+        for parent, rule in zip(inputs, op.rules[0](*operands) if op.variadic else op.rules):
             position += 1
-            parent = inputs[position]
             if rule is None or not isinstance(parent, Node) or not parent.requires_grad:
                 continue
             if only is not None and parent not in only:
                 continue
             so_far = gradients.get(parent)
-            if op.accumulate and not on_edge and type(so_far) is type(operands[0]) is np.ndarray:
+            if op.accumulate and not on_edge and type(so_far) is type(operands[2]) is np.ndarray:
                 # Without this, a loop over x[i] would build one full-size array per element.
                 if so_far is not private.get(parent):
                     so_far = private[parent] = gradients[parent] = so_far.copy()
-                op.accumulate(so_far, g, *operands)
+                op.accumulate(so_far, g, *operands[2:])
                 continue
-            share = rule if op.variadic else rule(g, out, *operands)
+            share = rule if op.variadic else rule(*operands)
             if type(share) is not float or share != share or type(parent._data) is not float:
                 share = fitted(ops.keep_zero(g, share) if op.steep else share, parent._data)
             if on_edge:
@@ -112,23 +119,29 @@ def sweep(
 
 def fitted(share: Data, data: Data) -> Data:
     """Undo broadcasting and promotion, so that `share` has the shape and dtype of `data`."""
-    shape, have = shape_of(data), shape_of(share)
+    shape, have = getattr(data, "shape", ()), getattr(share, "shape", ())
     if have != shape:
-        if added := len(have) - len(shape):
-            share = ops.total(share, _axis(range(added)) if shape else None, False)
-        if stretched := [i for i, length in enumerate(shape) if length != have[added + i]]:
-            share = ops.total(share, _axis(stretched), True)
-    if dtype_of(share) != dtype_of(data):
-        share = ops.cast(share, dtype_of(data))
-    if not shape and isinstance(share, np.ndarray | np.generic):
-        return share.item() if type(data) is float else np.asarray(share)[()]
-    return share
+        for axis, keepdims in _broadcast_axes(shape, have):
+            share = ops.total(share, axis, keepdims)
+    if dtype_of(share) != (dtype := dtype_of(data)):
+        share = ops.cast(share, dtype)
+    if shape or isinstance(share, Traced):
+        return share
+    return float(share) if dtype == FLOAT64 else dtype.type(share)
 
 
-def _axis(axes: Sequence[int]) -> ops.Axis:
-    return axes[0] if len(axes) == 1 else tuple(axes)
+@lru_cache(maxsize=256)
+def _broadcast_axes(shape: tuple[int, ...], have: tuple[int, ...]) -> list[tuple[ops.Axis, bool]]:
+    """The sums, as (axis, keepdims), that take the shape `have` back to `shape`."""
+    if not shape:
+        return [(None, False)]
+    added = tuple(range(len(have) - len(shape)))
+    stretched = tuple(i for i, length in enumerate(shape) if length != have[len(added) + i])
+    sums = (added, False), (stretched, True)
+    return [(axes if len(axes) > 1 else axes[0], keepdims) for axes, keepdims in sums if axes]
 
 
+@quietly
 def gradients(root: Any, seed: Data = None, *, on_edge: EdgeHook | None = None) -> dict[Any, Data]:
     """What `root.backward(seed)` adds to each `.grad`. Nothing is stored."""
     nodes = history(root)
@@ -139,32 +152,23 @@ def gradients(root: Any, seed: Data = None, *, on_edge: EdgeHook | None = None) 
             "or run the forward pass again."
         )
     found = sweep(nodes, ones_like(root._data) if seed is None else seed, on_edge=on_edge)
-    for node in nodes:
-        if node.inputs and node.op.shown and node in found:
-            _show(node, found)
+    for node in [node for node in found if node.inputs and node.op.shown]:
+        _show(node, found)
     return found
 
 
 def ones_like(data: Data) -> Data:
-    return fitted(np.ones(shape_of(data)), data) if type(data) is not float else 1.0
+    return 1.0 if type(data) is float else fitted(np.ones(shape_of(data)), data)
 
 
-@quietly
 def _show(node: Any, found: dict[Any, Data]) -> None:
     """Add the gradient that `node`'s first input only displays, and follow it through reshapes."""
     first = node.inputs[0]
     if not first.requires_grad:
         return
-    moved, seen = [first], {first}
-    for x in moved:
-        if x.op.moves:
-            fresh = {p for p in x.inputs if isinstance(p, Node) and p.requires_grad} - seen
-            seen |= fresh
-            moved.extend(fresh)
     share = node.op.shown(found[node], node._data, *map(data_of, node.inputs))
-    moved.sort(key=attrgetter("_born"))
     shares = {first: fitted(share, first._data)}
-    if len(moved) > 1:
-        shares = sweep([x for x in moved if x.op.moves], shares[first], only=seen)
+    if first.op.moves:
+        shares = sweep([x for x in history(first) if x.op and x.op.moves], shares[first])
     for x, share in shares.items():
         found[x] = found[x] + share if x in found else share

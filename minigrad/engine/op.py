@@ -29,6 +29,9 @@ class Traced:
         raise NotImplementedError
 
 
+_PLAIN = {np.ndarray, int, bool, type(None)}  # a look-up is quicker than a failed isinstance
+
+
 @dataclass(slots=True, eq=False, repr=False)
 class Op:
     """One operation. Inputs past the last rule are settings, such as an axis."""
@@ -54,7 +57,7 @@ class Op:
         scalar = self.scalar
         for x in operands:
             if type(x) is not float:
-                if isinstance(x, Traced):
+                if type(x) not in _PLAIN and isinstance(x, Traced):
                     return x._apply(self, operands)
                 scalar = None
         if scalar is None:

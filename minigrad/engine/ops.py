@@ -142,17 +142,17 @@ either = piecewise("or", np.logical_or, code="{0} | {1}", latex=r"{0} \lor {1}")
 
 # Reductions
 
-total = row("sum", lambda x, axis, keepdims: np.add.reduce(x, axis, keepdims=keepdims),
+total = row("sum", partial(arrays.reduce, np.add),
     lambda g, out, x, *how: broadcast_to(kept(g, *how), shape_of(x)),
     code="np.sum({0}, axis={1}, keepdims={2})", latex=r"\sum {0}")
 mean = row("mean", lambda x, axis, keepdims: divide(total(x, axis, keepdims), count(x, axis)),
     lambda g, out, x, *how: broadcast_to(divide(kept(g, *how), count(x, how[0])), shape_of(x)),
     composite=True, code="np.mean({0}, axis={1}, keepdims={2})",
     latex=r"\operatorname{{mean}}({0})")
-largest = row("max", lambda x, axis, keepdims: np.maximum.reduce(x, axis, keepdims=keepdims),
+largest = row("max", partial(arrays.reduce, np.maximum),
     lambda g, out, x, *how: shared_by_ties(g, out, x, *how),
     code="np.max({0}, axis={1}, keepdims={2})", latex=r"\max({0})")
-smallest = row("min", lambda x, axis, keepdims: np.minimum.reduce(x, axis, keepdims=keepdims),
+smallest = row("min", partial(arrays.reduce, np.minimum),
     lambda g, out, x, *how: shared_by_ties(g, out, x, *how),
     code="np.min({0}, axis={1}, keepdims={2})", latex=r"\min({0})")
 var = row("var",
@@ -169,7 +169,7 @@ logsumexp = row("logsumexp", lambda x, axis, keepdims: stable_logsumexp(x, axis,
     lambda g, out, x, axis, keepdims: kept(g, axis, keepdims) * softmax(x, axis),
     composite=True, code="logsumexp({0}, axis={1}, keepdims={2})",
     latex=r"\operatorname{{logsumexp}}({0})")
-softmax = row("softmax", lambda x, axis: normalised(exp(below_peak(x, axis)), axis),
+softmax = row("softmax", lambda x, axis: normalised(np.exp(below_peak(x, axis)), axis),
     lambda g, out, x, axis: out * (g - total(g * out, axis, True)),
     composite=True, code="softmax({0}, axis={1})", latex=r"\operatorname{{softmax}}({0})")
 log_softmax = row("log_softmax", lambda x, axis: log_normalised(below_peak(x, axis), axis),
@@ -237,9 +237,9 @@ require = row("require", arrays.require)
 
 
 def element_count(shape: tuple[int, ...], axis: Axis) -> float:
-    if isinstance(axis, int):
-        return float(shape[axis])
-    return float(math.prod(shape if axis is None else (shape[i] for i in axis)))
+    if axis is None:
+        return float(math.prod(shape))
+    return float(shape[axis] if isinstance(axis, int) else math.prod(shape[i] for i in axis))
 
 
 def kept(reduced: Data, axis: Axis, keepdims: bool) -> Data:
@@ -267,7 +267,7 @@ def normalised(x: Data, axis: Axis) -> Data:
 
 
 def log_normalised(x: Data, axis: Axis) -> Data:
-    return x - log(total(exp(x), axis, True))
+    return x - np.log(total(np.exp(x), axis, True))
 
 
 def stable_logsumexp(x: Data, axis: Axis, keepdims: bool) -> Data:

@@ -67,17 +67,21 @@ class Value(Node, Operand):
         self._lent: Data = None
 
     def _apply(self, op: Op, operands: tuple[Data, ...]) -> Any:
-        inputs, data = list(operands), list(operands)
+        inputs, data = list(operands), []
         requires_grad = worth_showing = False
         for i, x in enumerate(operands):
             if isinstance(x, Value):
-                data[i] = x._data
-                requires_grad = requires_grad or x.requires_grad
-                worth_showing = worth_showing or bool(x.label or x.inputs)
-            elif type(x) is np.ndarray and x.dtype == np.bool_:
-                inputs[i] = masks.recall(x)
+                if x.requires_grad:
+                    requires_grad = True
+                elif x.label or x.inputs:
+                    worth_showing = True
+                x = x._data
+            elif type(x) is np.ndarray and x.dtype.char in "fd?" and x.ndim:
+                if x.dtype.char == "?":
+                    inputs[i] = masks.recall(x)
             elif type(x) is not float and i < len(op.rules) and op.rules[i] and not op.variadic:
-                inputs[i] = data[i] = as_constant(x)
+                x = inputs[i] = as_constant(x)
+            data.append(x)
         on_floats = op.scalar and type(data[0]) is type(data[-1]) is float
         result = op(*data) if on_floats else _forward(op, data)
         recorded = (requires_grad or worth_showing) and RECORDING.get()
@@ -119,7 +123,7 @@ class Value(Node, Operand):
             old, self._data = self._data, as_data(data, copy=True)
             if shape_of(old) != self.shape or dtype_of(old) != self.dtype:
                 self._grad = self._lent = None
-        self._written = _tick()
+        self._written = Node.last_written = _tick()
         masks.forget()
 
     @property
@@ -178,11 +182,11 @@ class Value(Node, Operand):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return shape_of(self._data)
+        return getattr(self._data, "shape", ())
 
     @property
     def dtype(self) -> np.dtype:
-        return dtype_of(self._data)
+        return getattr(self._data, "dtype", FLOAT64)
 
     @property
     def is_leaf(self) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from ..engine.data import FLOAT32, FLOAT64, as_data, as_numbers, settled
 from ..engine.op import Data, Traced, dtype_of
 from ..engine.value import node
 
-Seed = int | np.random.Generator | None
+Seed: TypeAlias = "int | np.random.Generator | None"  # quoted, since np.random is slow to import
 
 
 def _holds_values(x: Any) -> bool:
@@ -22,9 +22,9 @@ def _holds_values(x: Any) -> bool:
 
 def as_input(x: Any, dtype: np.dtype | None = None) -> Data:
     """A Value, or constant data. Whatever takes no gradient is cast to `dtype`."""
-    if type(x) is np.ndarray and x.dtype is dtype:
+    if (type(x) is Value and x.requires_grad) or (type(x) is np.ndarray and x.dtype is dtype):
         return x
-    if _holds_values(x):
+    if isinstance(x, list | tuple) and _holds_values(x):
         x = functions.stack([as_input(item) for item in x])
     if isinstance(x, Value):
         return x if dtype is None or x.requires_grad or x.dtype == dtype else x.astype(dtype)
@@ -35,7 +35,7 @@ def as_input(x: Any, dtype: np.dtype | None = None) -> Data:
 
 
 def as_value(x: Any) -> Value:
-    x = as_input(x)
+    x = x if type(x) is Value else as_input(x)
     return x if isinstance(x, Value) else node(x, ops.detach, (), False)
 
 

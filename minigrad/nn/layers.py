@@ -37,18 +37,16 @@ class Linear(Module):
         self.bias = Value(rng.uniform(-bound, bound, shape).astype(dtype)) if bias else None
 
     def forward(self, x: Any) -> Value:
-        x = as_input(x, self.weight.dtype)
-        shape, (outputs, inputs) = shape_of(x), self.weight.shape[-2:]
-        axis = -2 if self.columns and len(shape) > 1 else -1
-        if not shape or shape[axis] != inputs:
+        weight, bias = self.weight, self.bias
+        x = as_input(x, weight.dtype)
+        shape, parameters = shape_of(x), (weight,) if bias is None else (weight, bias)
+        if not shape or shape[-2 if self.columns and len(shape) > 1 else -1] != weight.shape[-1]:
             raise ValueError(self._mismatch(shape))
         if not self.columns:
-            return rows.linear(x, self.weight, self.bias)
+            return weight._apply(rows.linear, (x, *parameters))
         if len(shape) == 1:
-            return rows.linear_columns(x.reshape(inputs, 1), self.weight, self.bias).reshape(
-                outputs
-            )
-        return rows.linear_columns(x, self.weight, self.bias)
+            return rows.linear_columns(x.reshape(-1, 1), *parameters).flatten()
+        return weight._apply(rows.linear_columns, (x, *parameters))
 
     def _mismatch(self, shape: tuple[int, ...]) -> str:
         inputs, sample = self.weight.shape[-1], "column" if self.columns else "row"

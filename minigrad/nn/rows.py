@@ -6,20 +6,20 @@ import numpy as np
 
 from ..engine import ops
 from ..engine.op import Data, dtype_of, row
-from ..engine.ops import as_rows, count, divide, gate, keep_zero, log, maximum, sigmoid
+from ..engine.ops import as_rows, count, divide, gate, keep_zero, log, sigmoid
 
 SMALLEST = {4: 2.0**-126, 8: 2.0**-1022}
 
 # fmt: off
 
-linear = row("linear", lambda x, W, b: x @ W.T if b is None else x @ W.T + b,
-    lambda g, out, x, W, b: g @ W,
-    lambda g, out, x, W, b: as_rows(g).T @ as_rows(x),
+linear = row("linear", lambda x, W, *b: x @ W.T + b[0] if b else x @ W.T,
+    lambda g, out, x, W, *b: g @ W,
+    lambda g, out, x, W, *b: as_rows(g).T @ as_rows(x),
     lambda g, out, x, W, b: g,
     composite=True)
-linear_columns = row("linear_columns", lambda x, W, b: W @ x if b is None else W @ x + b,
-    lambda g, out, x, W, b: W.T @ g,
-    lambda g, out, x, W, b: g @ ops.swap_last_axes(x),
+linear_columns = row("linear_columns", lambda x, W, *b: W @ x + b[0] if b else W @ x,
+    lambda g, out, x, W, *b: W.T @ g,
+    lambda g, out, x, W, *b: g @ ops.swap_last_axes(x),
     lambda g, out, x, W, b: g,
     composite=True)
 
@@ -53,7 +53,7 @@ cross_entropy = row("cross_entropy",
     lambda g, out, z, labels: (
         ops.softmax(z, -1) - one_hot(labels, z.shape[-1])) * divide(g, count(labels, None)),
     composite=True)
-one_hot = row("one_hot", lambda labels, classes: ops.expand_dims(labels, -1) == np.arange(classes),
+one_hot = row("one_hot", lambda labels, classes: labels[..., None] == np.arange(classes),
     composite=True, code="np.eye({1}, dtype=bool)[{0}]", latex=r"\operatorname{{onehot}}({0})")
 
 # fmt: on
@@ -65,14 +65,14 @@ def average(x: Data) -> Data:
 
 def floored(p: Data) -> Data:
     """The smallest normal float in place of 0, so that a sure, wrong answer has a finite loss."""
-    return maximum(p, SMALLEST[dtype_of(p).itemsize])
+    return np.maximum(p, SMALLEST[dtype_of(p).itemsize])
 
 
 def probability_gradient(g: Data, p: Data, not_p: Data, y: Data) -> Data:
-    return divide(g, count(y, None)) * (divide(1 - y, floored(not_p)) - divide(y, floored(p)))
+    return divide(g, count(y, None)) * ((1 - y) / floored(not_p) - y / floored(p))
 
 
 def logit_loss(z: Data, y: Data) -> Data:
     """mean(softplus(z) - y z), arranged so that nothing overflows or cancels."""
     miss = (z > 0) - y
-    return average(keep_zero(miss, miss * z) + ops.log1p(ops.exp(-abs(z))))
+    return average(keep_zero(miss, miss * z) + np.log1p(np.exp(-abs(z))))
