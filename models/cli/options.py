@@ -1,0 +1,52 @@
+"""The options that stand for constructor arguments, shared by `xor` and `sweep`."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+from typing import Any
+
+from ..hand import HandPerceptron
+
+
+def whole(text: str) -> int:
+    """An integer, also as 1e4 or 10,000."""
+    plain = text.replace(",000", "000")
+    return int(float(plain)) if "e" in plain.lower() and float(plain) % 1 == 0 else int(plain)
+
+
+def period(text: str) -> int | None:
+    return None if text.lower() in ("0", "none", "never") else whole(text)
+
+
+OPTIONS: dict[str, tuple[str, Callable[[str], Any], str, str]] = {
+    "hidden_size": ("--hidden", whole, "N", "hidden units"),
+    "learning_rate": ("--lr", float, "RATE", "learning rate"),
+    "init_scale": ("--init-scale", float, "SCALE", "size of the starting weights"),
+    "activation": ("--activation", str, "NAME", "sigmoid, tanh, relu or leaky_relu"),
+    "momentum": ("--momentum", float, "SHARE", "share of the last step to keep"),
+    "halve_every": ("--halve-every", period, "EPOCHS", "halve the learning rate this often"),
+}
+
+
+def add_settings(parser: argparse.ArgumentParser, **how: Any) -> None:
+    """Add the options. Those that are not given stay out of the parsed arguments."""
+    plain = HandPerceptron()
+    for name, (flag, kind, metavar, summary) in OPTIONS.items():
+        default = "never" if getattr(plain, name) is None else getattr(plain, name)
+        parser.add_argument(
+            flag,
+            dest=name,
+            type=kind,
+            metavar=metavar,
+            default=argparse.SUPPRESS,
+            help=f"{summary} (default: {default})",
+            **how,
+        )
+    parser.add_argument(
+        "--epochs", type=whole, default=10000, metavar="N", help="epochs per run (default: 10000)"
+    )
+
+
+def settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {name: value for name, value in vars(arguments).items() if name in OPTIONS}

@@ -1,0 +1,176 @@
+"""`sweep`: how many seeds solve XOR under each setting, and how quickly."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice, product
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import inputs
+from .hand import HandPerceptron
+from .plots import plot_sweep
+from .population import Outcome, train_seeds
+from .text import table
+from .two_layer import SETTINGS
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from matplotlib.axes import Axes
+
+MOST_RUNS = 10_000_000
+_UNITS_PER_BATCH = (
+    4096  # hidden units of all its seeds: enough to hide overhead, and still in cache
+)
+_Z = 1.959964  # 95% of a normal distribution is within this many standard deviations
+
+# Each is a change from the constructor's defaults, and the first is the tutorial's recipe.
+TUTORIAL: list[dict[str, Any]] = [
+    {"init_scale": 0.01},
+    {"init_scale": 0.01, "learning_rate": 1.0},
+    {"init_scale": 0.01, "momentum": 0.9},
+    {"init_scale": 0.01, "hidden_size": 4},
+    {"init_scale": 0.01, "activation": "relu"},
+    *({"init_scale": scale} for scale in (0.001, 0.1, 1.0, 10.0)),
+    *({"learning_rate": rate} for rate in (1.0, 0.001)),
+    {"learning_rate": 1.0, "halve_every": 2000},
+    {"momentum": 0.9},
+    *({"hidden_size": size} for size in (1, 3, 4)),
+    *({"activation": name} for name in ("tanh", "relu", "leaky_relu")),
+]
+
+
+@dataclass(repr=False, eq=False)
+class Sweep:
+    """`rows` sums up each setting, and `outcomes` holds the result of each of its seeds."""
+
+    rows: list[dict[str, Any]]
+    outcomes: list[Outcome]
+    epochs: int
+
+    @property
+    def varied(self) -> list[str]:
+        """The settings that the sweep was given."""
+        return [name for name in SETTINGS if name in self.rows[0]]
+
+    def plot(self, *, ax: Axes | None = None) -> Axes:
+        """The share solved under each setting, with its interval."""
+        plain = HandPerceptron()
+        labels = [
+            ", ".join(
+                f"{name}={_shown(row[name])}"
+                for name in self.varied
+                if len(self.varied) <= 2 or row[name] != getattr(plain, name)
+            )
+            for row in self.rows
+        ]
+        return plot_sweep([label or "defaults" for label in labels], self.rows, self.epochs, ax)
+
+    def __repr__(self) -> str:
+        lines = [[*self.varied, "solved", "95% interval", "median epochs"]]
+        for row in self.rows:
+            lines += [
+                [
+                    *(_shown(row[name]) for name in self.varied),
+                    f"{row['solved']}/{row['runs']}",
+                    "{:.1%} to {:5.1%}".format(*row["interval"]),
+                    _shown(row["median_epochs"]),
+                ]
+            ]
+        return table(lines)
+
+
+def _shown(x: Any) -> str:
+    return "-" if x is None else f"{x:g}" if isinstance(x, float) else str(x)
+
+
+def sweep(
+    *,
+    seeds: int = 1000,
+    epochs: int = 10000,
+    executor: Executor | None = None,
+    progress: bool = False,
+    backend: str = "auto",
+    **grid: Any,
+) -> Sweep:
+    """Train on XOR without restarts, for seeds 0 to `seeds - 1` and each combination in `grid`.
+
+    The keys of `grid` are constructor arguments, and each has a list of values.
+    """
+    lists = {
+        name: list(values) if isinstance(values, Iterable) and type(values) is not str else [values]
+        for name, values in grid.items()
+    }
+    _check_runs(math.prod(map(len, lists.values())), seeds)
+    settings = [dict(zip(lists, values)) for values in product(*lists.values())]
+    return run_experiments(
+        settings, seeds=seeds, epochs=epochs, executor=executor, progress=progress, backend=backend
+    )
+
+
+def run_experiments(
+    settings: Sequence[Mapping[str, Any]] = TUTORIAL,
+    *,
+    seeds: int = 1000,
+    epochs: int = 10000,
+    executor: Executor | None = None,
+    progress: bool = False,
+    backend: str = "auto",
+) -> Sweep:
+    """Like `sweep`, for a list of settings in place of a grid. By default, the tutorial's."""
+    from tqdm.auto import tqdm
+
+    seeds = _check_runs(len(settings), seeds)
+    epochs = inputs.count(epochs, "epochs", most=inputs.MOST_EPOCHS)
+    given = {name for setting in settings for name in setting}
+    if unknown := sorted(given - set(SETTINGS)):
+        raise ValueError(f"cannot sweep over {unknown[0]}: choose from {', '.join(SETTINGS)}")
+    nets = [HandPerceptron(**setting) for setting in settings]  # checks them before any work
+    settings = [{name: getattr(net, name) for name in SETTINGS if name in given} for net in nets]
+
+    # The batches depend on the settings alone, so the results do not depend on the executor.
+    batches = [_batches(seeds, net.hidden_size) for net in nets]
+    tasks = [(one, batch, epochs, backend) for one, own in zip(settings, batches) for batch in own]
+    spread: Any = executor.map if executor else map
+    results = spread(train_seeds, *zip(*tasks))
+    finished = iter(list(tqdm(results, "sweep", len(tasks), leave=False, disable=not progress)))
+    outcomes = [
+        Outcome(*np.concatenate(list(islice(finished, len(own))), axis=1)) for own in batches
+    ]
+    return Sweep([_row(*pair) for pair in zip(settings, outcomes)], outcomes, epochs)
+
+
+def _check_runs(settings: int, seeds: int) -> int:
+    seeds = inputs.count(seeds, "seeds")
+    if not settings:
+        raise ValueError("there is nothing to sweep: a list of settings is empty")
+    if settings * seeds > MOST_RUNS:
+        raise ValueError(f"{settings:,} settings × {seeds:,} seeds is more than {MOST_RUNS:,} runs")
+    return seeds
+
+
+def _batches(seeds: int, hidden_size: int) -> list[range]:
+    size = math.ceil(seeds / math.ceil(seeds / max(_UNITS_PER_BATCH // hidden_size, 1)))
+    return [range(start, min(start + size, seeds)) for start in range(0, seeds, size)]
+
+
+def _row(setting: Mapping[str, Any], outcome: Outcome) -> dict[str, Any]:
+    runs, needed = len(outcome.loss), outcome.epochs[outcome.solved]
+    return {
+        **setting,
+        "runs": runs,
+        "solved": len(needed),
+        "interval": wilson_interval(len(needed), runs),
+        "median_epochs": round(np.median(needed)) if len(needed) else None,
+    }
+
+
+def wilson_interval(successes: int, runs: int) -> tuple[float, float]:
+    """The 95% interval for a share. Unlike share ± 2σ, it keeps its width at 0 and at 1."""
+    centre = (successes + _Z**2 / 2) / (runs + _Z**2)
+    half = _Z * math.sqrt(successes * (runs - successes) / runs + _Z**2 / 4) / (runs + _Z**2)
+    return centre - half if successes else 0.0, centre + half if successes < runs else 1.0

@@ -1,0 +1,80 @@
+"""What the models accept: samples in columns, and settings within their ranges."""
+
+from __future__ import annotations
+
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+MOST_EPOCHS = 10_000_000
+WIDEST_LAYER = 10_000
+
+
+def numbers(data: Any, name: str) -> np.ndarray:
+    """`data` as a float64 array."""
+    try:
+        if np.asarray(data).dtype.kind in "biufO":
+            return np.asarray(data, float)
+    except (TypeError, ValueError):
+        pass
+    raise ValueError(f"{name} must be real numbers in rows of one length, got {data!r:.60}")
+
+
+def samples(X: Any, features: int) -> np.ndarray:
+    """`X` with shape (features, m). A flat vector is one sample, or m of a single feature."""
+    X = numbers(X, "X")
+    if X.ndim < 2 and features in (1, X.size):
+        return X.reshape(features, -1)
+    if X.ndim != 2 or len(X) != features:
+        transposed = X.ndim == 2 and X.shape[1] == features
+        raise ValueError(
+            f"X needs shape ({features}, m), one column per sample, but has shape {X.shape}."
+            + " It looks transposed: try X.T." * transposed
+        )
+    return X
+
+
+def shaped(data: Any, shape: tuple[int, ...], name: str) -> np.ndarray:
+    """`data` in `shape`. A single row or column may come flat, or the other way round."""
+    array = numbers(data, name)
+    if array.shape == shape:
+        return array
+    if array.squeeze().shape != tuple(length for length in shape if length != 1):
+        raise ValueError(f"{name} needs shape {shape}, but has shape {array.shape}")
+    return array.reshape(shape)
+
+
+def targets(Y: Any, shape: tuple[int, ...]) -> np.ndarray:
+    Y = shaped(Y, shape, "Y")
+    if (outside := Y[~((Y >= 0) & (Y <= 1))]).size:
+        hint = " For targets of -1 and 1, pass (Y + 1) / 2." * bool(outside[0] == -1)
+        raise ValueError(f"Y must be from 0 to 1, got {outside[0]:g}.{hint}")
+    return Y
+
+
+def examples(X: Any, Y: Any, features: int, outputs: int) -> tuple[np.ndarray, np.ndarray]:
+    """Samples and targets that are fit to learn from."""
+    X = samples(X, features)
+    if not X.size:
+        raise ValueError("X has no samples")
+    if not np.isfinite(X).all():
+        raise ValueError("X holds NaN or infinity")
+    return X, targets(Y, (outputs, X.shape[1]))
+
+
+def count(number: Any, name: str, least: int = 1, most: float = math.inf) -> int:
+    """`number` as an int. A whole float such as 1e4 will do."""
+    whole = isinstance(number, Real) and not isinstance(number, bool) and number % 1 == 0
+    if not whole or not least <= number <= most:
+        limits = f"of at least {least}" if most == math.inf else f"from {least} to {most:,}"
+        raise ValueError(f"{name} must be a whole number {limits}, got {number!r}")
+    return int(number)
+
+
+def amount(number: Any, name: str, below: float = math.inf) -> float:
+    if not isinstance(number, Real) or not 0 <= float(number) < below:
+        limit = "" if below == math.inf else f" and below {below}"
+        raise ValueError(f"{name} must be a finite number of at least 0{limit}, got {number!r}")
+    return float(number)

@@ -1,0 +1,243 @@
+"""The pictures. Each draws on `ax`, or on a new figure, and none calls `show`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .inputs import numbers
+from .probing import Probe
+from .two_layer import TwoLayerNet
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.colors import Colormap
+    from matplotlib.figure import Figure
+
+# Colours that stay apart under the common kinds of colour blindness, as do the markers.
+COLOURS = ["#2563b8", "#d9661f", "#1b9e77", "#b0479a", "#b8a000", "#56b4e9", "#7a5230", "#6b7280"]
+SHADES = ["#9dbfee", "#fbfaf7", "#f6bd90"]  # from the first class, over the boundary, to the second
+MARKERS = "os^DvPX*"
+INK, FAINT = "#1f2430", "#c9ccd3"
+TUTORIAL_EPOCHS = (0, 100, 500, 2000, 10000)
+MOST_CLASSES = 40
+_GRID = 201  # from -0.5 to 1.5, that is the tutorial's step of 0.01
+_FEW = 12  # points that get large markers, and names
+
+
+def plot_decision_boundary(
+    model: Any,
+    X: Any,
+    Y: Any,
+    epoch: int | None = None,
+    loss: float | None = None,
+    *,
+    ax: Axes | None = None,
+    threshold: float | None = None,
+) -> Axes:
+    """The class that a two-input model gives each point of the plane, under the samples."""
+    probe = Probe(model, X, Y)
+    if len(probe.classes) > MOST_CLASSES:
+        raise ValueError(f"Y needs at most {MOST_CLASSES} classes, but has {len(probe.classes)}")
+    are_bits = np.isin(probe.points, (0, 1)).all()
+    low, high = ([-0.5] * 2, [1.5] * 2) if are_bits else frame(probe.points, 0.12)
+    x1, x2, grid = _grid(low, high)
+    classes = probe.outputs(probe.points[:1]).shape[1]
+    if classes > 2:
+        winners = probe.outputs(grid).argmax(axis=1).reshape(x1.shape)
+        ax = _axes(ax, (4.4, 4.4))
+        for i in np.unique(winners):
+            colour = COLOURS[i % len(COLOURS)]
+            ax.contourf(x1, x2, winners == i, [0.5, 1.5], colors=[colour], alpha=0.25)
+            _boundary(ax, x1, x2, winners == i, 1)
+    else:
+        shades = probe.shades(grid, threshold).reshape(x1.shape)
+        ax = _shade(_axes(ax, (4.4, 4.4)), x1, x2, shades)
+    _scatter(ax, probe.points, probe)
+    parts = [f"epoch {epoch:,}"] if epoch is not None else []
+    parts += [f"loss {loss:.4f}"] if loss is not None else []
+    title = ", ".join(parts).capitalize() or "Decision boundary"
+    _square(ax, low, high, title, "$x_1$", "$x_2$")
+    if are_bits:
+        ax.set(xticks=[0, 1], yticks=[0, 1])
+    return ax
+
+
+def plot_hidden_space(model: Any, X: Any, Y: Any, *, ax: Axes | None = None) -> Axes:
+    """Where the last hidden layer puts the samples, and the output unit's line between them."""
+    probe = Probe(model, X, Y)
+    hidden, w, b = probe.hidden()
+    plane = HiddenPlane(hidden, w)
+    points = plane.project(hidden)
+    low, high = plane.frame(points)
+    h1, h2, grid = _grid(low, high)
+    shades = TwoLayerNet.sigmoid(grid @ plane.project(w) + b).reshape(h1.shape)
+    ax = _shade(_axes(ax, (4.4, 4.4)), h1, h2, shades)
+    _scatter(ax, points, probe)
+    if len(points) <= _FEW:
+        names = [f"({x1:g}, {x2:g})" for x1, x2 in probe.points]
+        for name, point in zip(merged_names(names, (points - low) / (high - low)), points):
+            text = ax.annotate(name, point, (0, 9), textcoords="offset points", ha="center")
+            text.set(fontsize=8, color=INK, va="bottom")
+    return _square(ax, low, high, "Hidden space", *plane.names)
+
+
+def plot_loss(losses: Sequence[float], *, ax: Axes | None = None) -> Axes:
+    """The loss at each epoch."""
+    curve = numbers(losses, "losses").ravel()
+    ax = _axes(ax, (6, 3.2))
+    ax.plot(curve, color=COLOURS[len(ax.lines) % len(COLOURS)], linewidth=1.8)
+    ax.set(xlabel="epoch", ylabel="loss", xmargin=0)
+    ax.set_ylim(0, 1.06 * ax.dataLim.y1 if 0 < ax.dataLim.y1 < np.inf else 1)
+    ax.grid(axis="y", color=FAINT, linewidth=0.5)
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def plot_training(
+    net: TwoLayerNet,
+    X: Any,
+    Y: Any,
+    epochs: Sequence[int] = TUTORIAL_EPOCHS,
+    *,
+    hidden: bool = False,
+    axes: Any = None,
+) -> Figure:
+    """The boundary, or with `hidden` the hidden space, at each of `epochs` of the last training."""
+    if axes is None:
+        import matplotlib.pyplot as plt
+
+        axes = plt.subplots(1, len(epochs), **row_of_panels(len(epochs)))[1]
+    axes, past = np.ravel(axes), list(net.replay(X, Y, epochs))
+    if len(axes) != len(past):
+        raise ValueError(f"got {len(axes)} axes for {len(past)} epochs")
+    for ax, epoch, then in zip(axes, epochs, past):
+        (plot_hidden_space if hidden else plot_decision_boundary)(then, X, Y, ax=ax)
+        ax.set_title(f"Epoch {epoch:,}, loss {then.compute_loss(then.A2, Y):.3f}", fontsize=11)
+        if ax is not axes[0]:
+            ax.set_ylabel("")
+    return axes[0].figure
+
+
+def row_of_panels(count: int) -> dict[str, Any]:
+    return {"figsize": (2.6 * count, 2.9), "layout": "constrained"}
+
+
+def plot_sweep(
+    labels: Sequence[str], rows: Sequence[Mapping[str, Any]], epochs: int, ax: Axes | None
+) -> Axes:
+    ax = _axes(ax, (9, 1.4 + 0.3 * min(len(rows), 200)))
+    shares = np.array([100 * row["solved"] / row["runs"] for row in rows])
+    low, high = 100 * np.array([row["interval"] for row in rows]).T
+    places = np.arange(len(rows))
+    ax.barh(places, shares, 0.68, color=SHADES[0], xerr=[shares - low, high - shares], ecolor=INK)
+    for place, share, end, row in zip(places, shares, high, rows):
+        needed = f" in {row['median_epochs']:,} epochs" if row["solved"] else ""
+        ax.text(end + 1.5, place, f"{share:.1f}%{needed}", va="center", fontsize=9, color=INK)
+    ax.set_yticks(places, labels, fontsize=9)
+    ax.set(xlim=(0, 135), ylim=(len(rows) - 0.5, -0.5), xticks=range(0, 101, 25))
+    ax.set_xlabel("share solved (%), its 95% interval, and the median epochs needed")
+    ax.set_title(f"XOR after {epochs:,} epochs, for {rows[0]['runs']:,} seeds", fontsize=11)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.spines["bottom"].set_bounds(0, 100)
+    return ax
+
+
+class HiddenPlane:
+    """A plane through hidden space that holds the output's weights, so its line is exact there."""
+
+    def __init__(self, hidden: np.ndarray, w: np.ndarray) -> None:
+        units = hidden.shape[1]
+        self.basis, self.names = np.eye(units, 2), ["H1", "H2" if units > 1 else ""]
+        self.floor = -1.0 if hidden.min() < 0 else 0.0
+        if units > 2:
+            along = w / np.linalg.norm(w) if np.isfinite(w).all() and w.any() else self.basis[:, 0]
+            rest = np.nan_to_num(hidden - hidden.mean(axis=0), posinf=0, neginf=0)
+            across = np.linalg.svd(rest - np.outer(rest @ along, along), full_matrices=False)[2][0]
+            across = across * np.sign(across[np.abs(across).argmax()])
+            self.basis = np.column_stack([along, across - (across @ along) * along])
+            self.names = ["along the output's weights", "widest other direction"]
+
+    def project(self, hidden: np.ndarray) -> np.ndarray:
+        return hidden @ self.basis
+
+    def frame(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Limits around `points`. Unprojected units also show their usual range, up to 1."""
+        usual = [[self.floor] * 2, [1.0] * 2] if len(self.basis) <= 2 else np.empty((0, 2))
+        return frame(np.vstack([points, usual]), 0.25)
+
+
+def frame(points: np.ndarray, margin: float) -> tuple[np.ndarray, np.ndarray]:
+    """The corners of a box around `points`."""
+    points = np.nan_to_num(points, posinf=0, neginf=0).clip(-1e100, 1e100)
+    low, high = points.min(axis=0), points.max(axis=0)
+    room = margin * np.where(high - low > 1e-9 * abs(high), high - low, np.maximum(abs(high), 1))
+    return low - room, high + room
+
+
+def merged_names(names: Sequence[str], places: np.ndarray) -> list[str]:
+    """Points so close that their names would overlap share one label, on the highest of them."""
+    labels: dict[int, list[int]] = {}
+    for i in np.argsort(-places[:, 1], kind="stable"):
+        near = (j for j in labels if (abs(places[i] - places[j]) < (0.17, 0.1)).all())
+        labels.setdefault(next(near, i), []).append(i)
+    return ["\n".join(names[j] for j in sorted(labels.get(i, []))) for i in range(len(names))]
+
+
+def _axes(ax: Axes | None, size: tuple[float, float]) -> Axes:
+    if ax is not None:
+        return ax
+    import matplotlib.pyplot as plt
+
+    return plt.subplots(figsize=size, layout="constrained")[1]
+
+
+def _grid(low: Any, high: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    x, y = np.meshgrid(*np.linspace(low, high, _GRID).T)
+    return x, y, np.column_stack([x.ravel(), y.ravel()])
+
+
+def _colormap() -> Colormap:
+    from matplotlib.colors import LinearSegmentedColormap
+
+    # The step at the middle shows each side's class even where the model is barely decided.
+    stops = [(0, SHADES[0]), (0.5, "#e9f0fa"), (0.5, "#fdf0e4"), (1, SHADES[2])]
+    return LinearSegmentedColormap.from_list("classes", stops)
+
+
+def _shade(ax: Axes, x: np.ndarray, y: np.ndarray, shades: np.ndarray) -> Axes:
+    ax.contourf(x, y, shades, np.linspace(0, 1, 21), cmap=_colormap())
+    _boundary(ax, x, y, shades, 1.6)
+    return ax
+
+
+def _boundary(ax: Axes, x: np.ndarray, y: np.ndarray, shades: np.ndarray, width: float) -> None:
+    if (shades > 0.5).any() and (shades <= 0.5).any():
+        ax.contour(x, y, shades, [0.5], colors=INK, linewidths=width)
+
+
+def _scatter(ax: Axes, points: np.ndarray, probe: Probe) -> None:
+    few = len(points) <= _FEW
+    for i, name in enumerate(probe.classes):
+        ax.scatter(
+            *points[probe.labels == i].T,
+            s=110 if few else 18,
+            c=COLOURS[i % len(COLOURS)],
+            marker=MARKERS[i % len(MARKERS)],
+            edgecolors="white",
+            linewidths=1.4 if few else 0.4,
+            label=str(name),
+            zorder=3,
+        )
+
+
+def _square(ax: Axes, low: Any, high: Any, title: str, xlabel: str, ylabel: str) -> Axes:
+    ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), box_aspect=1)
+    ax.set(xlabel=xlabel, ylabel=ylabel)
+    ax.set_title(title, fontsize=11)
+    ax.spines[:].set_color(FAINT)
+    ax.tick_params(color=FAINT, labelsize=9)
+    ax.locator_params(nbins=4)
+    return ax
