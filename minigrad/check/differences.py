@@ -1,0 +1,122 @@
+"""Central differences, and `gradcheck`, which holds autograd to them."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from ..engine import Value, gradients, history
+from ..engine.data import as_numbers
+from ..engine.graph import data_of
+from ..engine.op import Data, quietly
+from ..engine.recording import RECORDING, setting
+from .comparison import Comparison, Row, norm, relative_error
+from .table import listed
+
+TOLERANCE = 1e-5
+EPSILON = float(np.finfo(float).eps)
+MOST_OUTPUTS = 64
+
+
+@quietly
+def slopes(
+    f: Callable[[np.ndarray], Data],
+    x: np.ndarray,
+    elements: Iterable[int],
+    epsilon: float = EPSILON,
+    shrink: float = 1.0,
+) -> tuple[np.ndarray, np.ndarray]:
+    """∂f/∂x for each of the flat `elements`, along a last axis, and how far off each may be.
+
+    The doubt is rounding, plus half the gap between the slopes to the left and to the right.
+    So at a kink, anything from the one to the other is within it.
+    """
+    centre, found, doubts = f(x), [], []
+    for i in elements:
+        step = shrink * epsilon**0.4 * max(1.0, abs(x.flat[i]))
+        above, below = x.copy(), x.copy()
+        above.flat[i] += step
+        below.flat[i] -= step
+        step = (above.flat[i] - below.flat[i]) / 2
+        right, left = (f(above) - centre) / step, (centre - f(below)) / step
+        # At the edge of f's domain only one side exists.
+        right, left = np.where(np.isnan(right), left, right), np.where(np.isnan(left), right, left)
+        found.append((right + left) / 2)
+        doubts.append(np.abs(right - left) / 2 + 8 * epsilon * np.abs(centre) / step)
+    return np.moveaxis(np.array(found), 0, -1), np.moveaxis(np.array(doubts), 0, -1)
+
+
+@quietly
+def within(actual: Data, slope: Data, doubt: Data, tolerance: float = TOLERANCE) -> bool:
+    excess = np.where(actual == slope, 0.0, np.maximum(np.abs(actual - slope) - doubt, 0))
+    return norm(excess) <= tolerance * norm(slope[np.isfinite(slope)])
+
+
+def gradcheck(f: Callable[..., Any], *args: Any) -> Comparison:
+    """Compare autograd's derivatives of `f(*args)` with central differences, in float64."""
+    points = [as_numbers(data_of(x)).astype(float) for x in args]
+    if not any(x.size for x in points):
+        raise ValueError("gradcheck needs numbers to differentiate by: gradcheck(f, x)")
+    variables = [Value(x) for x in points]
+    out = _called(f, variables)
+    # A large result is checked through random sums of its elements, each of which takes one sweep.
+    seeds = np.eye(min(out.size, MOST_OUTPUTS))
+    if out.size > MOST_OUTPUTS:
+        seeds = np.random.default_rng(0).standard_normal((MOST_OUTPUTS // 8, out.size))
+    sweeps = [gradients(out, Value(seed.reshape(out.shape)).data) for seed in seeds]
+
+    def row(position: int, name: str) -> Row:
+        def along(x: np.ndarray) -> np.ndarray:
+            moved = [*variables[:position], Value(x), *variables[position + 1 :]]
+            return seeds @ np.ravel(_called(f, moved).data)
+
+        x = points[position]
+        actual = np.array([np.ravel(found.get(variables[position], 0 * x)) for found in sweeps])
+        # The usual step is too long beside a pole, as for log at 1e-7. Doubt shows when it is.
+        slope, doubt = slopes(along, x, range(x.size))
+        for shrink in (1e-3, 1e-6):
+            if not norm(doubt) <= TOLERANCE * norm(slope):
+                finer, finer_doubt = slopes(along, x, range(x.size), shrink=shrink)
+                better = (finer_doubt < doubt / 10) | ~np.isfinite(doubt)
+                slope, doubt = np.where(better, finer, slope), np.where(better, finer_doubt, doubt)
+        ok, error = within(actual, slope, doubt), relative_error(slope, actual)
+        shape = (*out.shape, *x.shape) if len(seeds) == out.size else (len(seeds), *x.shape)
+        remark = "at a kink or flat" if ok and error > 100 * TOLERANCE else ""
+        return Row(name, slope.reshape(shape), actual.reshape(shape), error, ok, remark)
+
+    rows = [row(i, name) for i, name in enumerate(_names(f, args)) if points[i].size and out.size]
+    result = Comparison(rows, sources=("differences", "autograd"))
+    if result.wrong:
+        result.cause = "unexplained"
+        used = dict.fromkeys(node.op.name for node in history(out) if node.inputs)
+        advice = f"Check the rules of {listed(list(used))}, and" if used else "Check"
+        result.diagnosis = (
+            f"Autograd and central differences disagree on the derivative by "
+            f"{listed(result.wrong)}. {advice} that f is finite and continuous here, and does "
+            "not leave the graph through .data, .item() or .detach()."
+        )
+    return result
+
+
+def _called(f: Callable[..., Any], variables: list[Value]) -> Value:
+    with setting(RECORDING, True):
+        out = f(*variables)
+        if isinstance(out, list | tuple):
+            return np.concatenate([_as_value(x).flatten() for x in out])  # type: ignore[return-value]
+    return _as_value(out)
+
+
+def _as_value(x: Any) -> Value:
+    if x is None:
+        raise TypeError("the function returned None. Is its `return` missing?")
+    return x if isinstance(x, Value) else Value(x, requires_grad=False)
+
+
+def _names(f: Callable[..., Any], args: tuple[Any, ...]) -> list[str]:
+    """Each argument's label, or else its name in `f`."""
+    names = inspect.getfullargspec(f).args if inspect.isfunction(f) else []
+    names += [f"x{i}" for i in range(len(names), len(args))]
+    return [x.label if isinstance(x, Value) and x.label else name for x, name in zip(args, names)]

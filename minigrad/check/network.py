@@ -1,0 +1,206 @@
+"""A graph redrawn as a textbook would have it, so that a mistake is one step done wrong.
+
+Fused layers and losses are taken apart, each activation becomes one node, the guards that keep a
+logarithm finite are dropped, and everything is float64.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable
+from typing import Any
+
+import numpy as np
+
+from ..engine import Value, gradients, history, ops
+from ..engine.data import settled
+from ..engine.graph import data_of
+from ..engine.op import Data, shape_of
+from ..engine.value import node as new_node
+from ..nn import rows
+from .activations import SIGMOID, Activation, find_activations
+
+GUARD = 1e-4  # a constant this close to 0 or 1, inside a logarithm, is only there for safety
+LAYERS = {ops.matmul, rows.linear, rows.linear_columns}
+AVERAGES = {ops.mean, rows.mse, rows.bce, rows.bce_with_logits, rows.bce_of_sigmoid}
+AVERAGES |= {rows.cross_entropy}
+
+
+def sources(node: Any) -> list[Any]:
+    """The inputs of `node` that take a gradient."""
+    return [x for x in node.inputs if isinstance(x, Value) and x.requires_grad]
+
+
+def unmoved(x: Any) -> Any:
+    """`x` before any transposing or reshaping."""
+    while isinstance(x, Value) and x.inputs and x.op in (ops.transpose, ops.reshape):
+        x = x.inputs[0]
+    return x
+
+
+def is_parameter(x: Any) -> bool:
+    return isinstance(x, Value) and x.requires_grad and x.is_leaf
+
+
+def nearest_first(loss: Value, values: Iterable[Value]) -> list[Value]:
+    """`values` in the order of a backward pass, with a layer's weights before its bias."""
+    user: dict[Value, Any] = {}
+    for node in reversed(history(loss)):
+        user |= dict.fromkeys(sources(node), node)
+
+    def place(x: Value) -> tuple[int, int, int]:
+        if not x.is_leaf or x not in user:
+            return -x._born, 0, 0
+        at = user[x]
+        while at in user and (at.op.moves or (at.op is ops.matmul and user[at].op is ops.add)):
+            at = user[at]
+        return -at._born, 1 + (user[x].op is ops.add or x is user[x].inputs[-1]), -x.size
+
+    return sorted(values, key=place)
+
+
+def sizes(loss: Value) -> dict[str, int]:
+    """The counts that a gradient may have been multiplied or divided by."""
+    nodes = history(loss)
+    layers = [x for x in nodes if x.op in LAYERS and x.inputs and x.size]
+    if not layers:
+        counts = [x.inputs[0].size for x in nodes if x.op in AVERAGES | {ops.total} and sources(x)]
+        counts += filter(None, map(_divisor, nodes))
+        return {"the batch size": counts[-1] if counts else 1}
+    first = layers[0]
+    # The data is the factor that is not a parameter. Its free axis runs over the samples.
+    data_first = first.op is not ops.matmul or not is_parameter(unmoved(first.inputs[0]))
+    data = shape_of(first.inputs[0 if data_first else 1])
+    in_rows = data_first and first.op is not rows.linear_columns
+    features = data[-1] if in_rows or len(data) == 1 else data[-2]
+    batch = int(np.prod(data)) // max(features, 1)
+    return {
+        "the batch size": batch,
+        "the number of outputs": max(layers[-1].size // max(batch, 1), 1),
+        "the number of inputs": features,
+    }
+
+
+def averages(loss: Value) -> bool:
+    """Whether the loss divides by a count anywhere."""
+    return any(x.op in AVERAGES or _divisor(x) for x in history(loss))
+
+
+def _divisor(node: Value) -> int | None:
+    """The whole number that `node` divides its input by."""
+    if node.op in (ops.divide, ops.multiply) and (constant := _constant(node)):
+        count = abs(constant if node.op is ops.divide else 1 / constant)
+        if 1.5 < count < 1e12 and abs(count - round(count)) < 1e-6 * count:
+            return round(count)
+    return None
+
+
+def _constant(node: Value) -> float | None:
+    """The first plain number among the inputs of `node`."""
+    return next((float(x) for x in node.inputs if isinstance(x, float | np.floating)), None)
+
+
+def _guards(nodes: list[Any]) -> set[Value]:
+    """The nodes that only keep the argument of a logarithm away from 0."""
+    inside, guards = set(), set()
+    for node in reversed(nodes):
+        op = node.op
+        passing = op in (ops.add, ops.subtract, ops.clip, ops.maximum, ops.minimum)
+        if op is ops.log or (node in inside and node.inputs and (passing or op.moves)):
+            inside.update(sources(node))
+        constant = _constant(node) if node in inside and len(sources(node)) == 1 else None
+        if passing and constant is not None and op is not ops.subtract:
+            margin = 1 - constant if op is ops.minimum else constant
+            high = data_of(node.inputs[2]) if op is ops.clip else 1.0
+            if 0 < margin <= GUARD and np.all(high >= 1 - GUARD):
+                guards.add(node)
+    return guards
+
+
+def _widened(data: Data) -> Data:
+    return settled(data.astype(float)) if getattr(data, "dtype", None) == np.float32 else data
+
+
+class Network:
+    """The redrawn graph of `loss`. `twin` maps each old node to its new one."""
+
+    def __init__(self, loss: Value, keep: Container[Value], closed: bool = False) -> None:
+        nodes = history(loss, constants=True)
+        fed = {unmoved(x) for node in nodes if node.op in LAYERS for x in sources(node)}
+        found, guards = find_activations(nodes, fed, keep, closed), _guards(nodes)
+        self.twin: dict[Value, Any] = {}
+        self.activations: dict[Value, Activation] = {}
+        for old in nodes:
+            if old in guards:
+                new = self.twin[sources(old)[0]]
+            elif old in found:
+                new = self._activated(self.twin[found[old][0]], found[old][1])
+            elif old.inputs and old.requires_grad:
+                new = self._unfused(old)
+            else:
+                new = new_node(_widened(old.data), None, (), old.requires_grad)
+            self.twin[old] = new.named(new.label or old.label)
+        self.loss = self.twin[loss]
+        self.nodes = history(self.loss)
+        self._name_layers()
+        self.edges: dict[tuple[Value, int], Data] = {}
+        self.gradients = gradients(self.loss, on_edge=self._record)
+
+    def _record(self, node: Value, position: int, g: Data, share: Data) -> Data:
+        self.edges[node, position] = share
+        return share
+
+    def _activated(self, z: Value, activation: Activation) -> Value:
+        a = activation(z)
+        self.activations[a] = activation
+        return a
+
+    def _unfused(self, old: Any) -> Value:
+        op, inputs = old.op, [self.twin[x] if isinstance(x, Value) else x for x in old.inputs]
+        inputs = [_widened(x) if not isinstance(x, Value) else x for x in inputs]
+        if op in (rows.linear, rows.linear_columns):
+            return op.forward(*inputs)
+        if op is rows.bce_of_sigmoid:
+            return rows.bce(inputs[0], inputs[2])
+        if op is rows.bce_with_logits:
+            return rows.bce(self._activated(inputs[0], SIGMOID), inputs[1])
+        if op is ops.cast:
+            return ops.identity(inputs[0])
+        return op(*inputs)
+
+    def _name_layers(self) -> None:
+        """Give the textbook's names to what has none, and set `layers` to the Z of each layer."""
+        self.layers: list[Value] = []
+        number: dict[Value, int] = {}
+        for node in self.nodes:
+            before = [number[x] for x in sources(node) if x in number]
+            if node.op is ops.matmul:
+                self.layers.append(node)
+                number[node] = len(self.layers)
+            elif before:
+                number[node] = max(before)
+                if node.op is ops.add and self.layers[max(before) - 1] in set(sources(node)):
+                    self.layers[max(before) - 1] = node
+            if node in self.activations:
+                node.label = node.label or f"A{number.get(node, '')}"
+        for i, z in enumerate(self.layers, 1):
+            z.label = z.label or f"Z{i}"
+            for product in sources(z) if z.op is ops.add else []:
+                if product.op is ops.matmul:
+                    product.label = product.label or z.label  # the two have one gradient
+
+    def has_kink(self) -> bool:
+        """Whether some ReLU is at exactly 0."""
+        relus = (a for a, activation in self.activations.items() if "ReLU" in activation.name)
+        return any(np.any(a.inputs[0].data == 0) for a in relus)
+
+    def rounded(self, epsilon: float, seed: int) -> dict[Value, Data]:
+        """The gradients when every result is rounded at random, by up to `epsilon` of itself."""
+        rng, twins = np.random.default_rng(seed), dict[Value, Value]()
+        for old in self.nodes:
+            inputs = tuple(twins.get(x, x) if isinstance(x, Value) else x for x in old.inputs)
+            data = old.op(*map(data_of, inputs)) if inputs else old.data
+            # Towards zero, so a probability stays one. A kink stays exactly where it is.
+            data = np.where(old.data == 0, 0.0, data * (1 - epsilon * rng.random(old.shape)))
+            twins[old] = new_node(settled(data), old.op, inputs, True)
+        found = gradients(twins[self.loss])
+        return {old: found[new] for old, new in twins.items() if new in found}

@@ -1,0 +1,91 @@
+"""Hand-written gradients beside the graph that they should be the gradients of."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+
+from ..engine import Value, gradients
+from ..engine.op import Data
+from .comparison import Row, distance, norm, relative_error
+from .network import Network, averages, nearest_first, sizes
+
+TOLERANCE, LOOSE_TOLERANCE = 1e-5, 1e-4
+# How much each result is taken to be rounded. In float64 there is room to be generous.
+ROUNDING, SINGLE_ROUNDING = 1e-13, 2.0**-22
+
+
+def conformed(hand: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """`hand` in `shape` if only leading ones differ, which no update would trip over."""
+    harmless = hand.size == np.prod(shape) and (hand.size == 1 or hand.shape[-1] == shape[-1])
+    same = [n for n in hand.shape if n != 1] == [n for n in shape if n != 1]
+    return hand.reshape(shape) if harmless and same else hand
+
+
+class Trial:
+    """`rows` says which gradients in `hand` are right, allowing for rounding and conventions."""
+
+    def __init__(
+        self,
+        loss: Value,
+        hand: Mapping[Value, np.ndarray],
+        *,
+        single: bool = False,
+        tolerance: float = TOLERANCE,
+        doubt: Mapping[Value, float] | None = None,
+    ) -> None:
+        self.loss, self.single, self.doubt = loss, single, doubt or {}
+        self.tolerance = LOOSE_TOLERANCE if single else tolerance
+        self.hand = {x: conformed(hand[x], x.shape) for x in nearest_first(loss, hand)}
+        self.sizes = sizes(loss)
+        batch = self.sizes["the batch size"]
+        elements = batch * self.sizes.get("the number of outputs", 1)
+        self._inner_factors = sorted({1, batch, elements}) if averages(loss) else [1]
+        autograd = gradients(loss)
+        self.rows = {x: self._row(x, autograd.get(x, np.zeros(x.shape))) for x in self.hand}
+        self.wrong = [x for x, row in self.rows.items() if not row.ok]
+
+    def factors(self, x: Value) -> list[int]:
+        """What the gradient of `x` may be multiplied by: textbooks put the 1/m in at dW and db."""
+        return [1] if x.is_leaf else self._inner_factors
+
+    @cached_property
+    def networks(self) -> list[Network]:
+        """The graph redrawn, once for each way of taking the slope of a ReLU at 0 that matters."""
+        network = Network(self.loss, self.hand)
+        return [network, Network(self.loss, self.hand, True)] if network.has_kink() else [network]
+
+    @cached_property
+    def _slack(self) -> dict[Value, float]:
+        """How far rounding alone can move each gradient. It counts where terms cancel."""
+        network = self.networks[0]
+        runs = [network.rounded(SINGLE_ROUNDING if self.single else ROUNDING, i) for i in (0, 1)]
+        slack = {}
+        for x in self.hand:
+            twin = network.twin[x]
+            moved = sum(distance(run[twin], network.gradients[twin]) for run in runs if twin in run)
+            slack[x] = self.doubt.get(x, 0.0) + (5 * moved if np.isfinite(moved) else 0.0)
+        return slack
+
+    def agrees(self, x: Value, gradient: Data, factor: float = 1) -> bool:
+        """Whether the hand-written gradient of `x` is `factor` times `gradient`."""
+        if self.hand[x].shape != np.shape(gradient):
+            return False
+        gap, size = distance(self.hand[x] / factor, gradient), norm(gradient)
+        allowed = self.tolerance * size if np.isfinite(size) else 0.0
+        return gap <= allowed or gap <= allowed + self._slack[x]
+
+    def _row(self, x: Value, autograd: Data) -> Row:
+        name, hand = x.label or "unlabelled", self.hand[x]
+        for factor in self.factors(x):
+            if self.agrees(x, autograd, factor):
+                error = relative_error(autograd, hand / factor)
+                remark = "within rounding" if error > self.tolerance else ""
+                remark = f"without its 1/{factor}" if factor != 1 else remark
+                return Row(name, autograd, hand, error, True, remark)
+        ideals = [n.gradients[n.twin[x]] for n in self.networks if n.twin[x] in n.gradients]
+        ok = any(self.agrees(x, ideal, factor) for ideal in ideals for factor in self.factors(x))
+        remark = "but for a kink, or a guard such as 1e-8" if ok else ""
+        return Row(name, autograd, hand, relative_error(autograd, hand), ok, remark)
