@@ -76,7 +76,7 @@ class Optimizer:
         lr, names = self.rate(self.steps), self.moments
         small: dict[tuple[int, np.dtype], dict[int, np.ndarray]] = {}
         for i, p in enumerate(self.params):
-            grad, data = p.received(), p.data
+            grad, data = p.received(), p._data
             if grad is None or not p.requires_grad:
                 continue
             self.counts[i] = count = self.counts[i] + 1
@@ -112,15 +112,12 @@ class Optimizer:
 
     def _update_together(self, grads: dict[int, np.ndarray], lr: float, count: int) -> None:
         """One update for many small arrays, whose moments are views of one flat array each."""
-        arrays, names = [self.params[i].data for i in grads], self.moments
+        arrays, names = [self.params[i]._data for i in grads], self.moments
         layout = [(i, data.shape, data.dtype) for i, data in zip(grads, arrays)], names
         flat, pieces, moments = self._flat
-        # Loading, copying or editing the state leaves moments that are no longer such views.
-        if layout != self._layout or not all(
-            getattr(self.state[i].get(name), "base", None) is moment
-            for i in grads
-            for name, moment in zip(names, moments)
-        ):
+        # After a load or a deep copy, the moments are no longer such views.
+        first = self.state[next(iter(grads))].get(names[0])
+        if layout != self._layout or getattr(first, "base", None) is not moments[0]:
             flat, pieces = _joined(arrays)
             moments = []
             for name, each in zip(names, zip(*map(self.moments_of, grads))):

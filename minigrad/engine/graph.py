@@ -109,8 +109,13 @@ def sweep(
                 op.accumulate(so_far, g, *operands[2:])
                 continue
             share = rule if op.variadic else rule(*operands)
-            if type(share) is not float or share != share or type(parent._data) is not float:
-                share = fitted(ops.keep_zero(g, share) if op.steep else share, parent._data)
+            data = parent._data
+            if type(share) is not float or type(data) is not float or share != share:
+                if op.steep:
+                    share = ops.keep_zero(g, share)
+                arrays = type(share) is type(data) is np.ndarray
+                if not arrays or share.shape != data.shape or share.dtype is not data.dtype:
+                    share = fitted(share, data)
             if on_edge:
                 share = on_edge(node, position, g, share)
             gradients[parent] = share if so_far is None else so_far + share

@@ -72,10 +72,10 @@ cos = curve("cos", np.cos,
     lambda g, out, x: -g * sin(x),
     scalar=math.cos, code="np.cos({0})", latex=r"\cos({0})")
 tanh = curve("tanh", np.tanh,
-    lambda g, out, x: g * (1 - out * out),
+    lambda g, out, x: g * (1.0 - out * out),
     scalar=math.tanh, code="np.tanh({0})", latex=r"\tanh({0})")
-sigmoid = curve("sigmoid", lambda x: 1 / (1 + np.exp(-x)),
-    lambda g, out, x: g * out * (1 - out),
+sigmoid = curve("sigmoid", lambda x: 1.0 / (1.0 + np.exp(-x)),
+    lambda g, out, x: g * out * (1.0 - out),
     scalar=lambda x: 1 / (1 + math.exp(-x)),
     composite=True, code="sigmoid({0})", latex=r"\sigma({0})")
 softplus = curve("softplus", lambda x: relu(x) + log1p(exp(-abs(x))),
@@ -91,7 +91,7 @@ sign = piecewise("sign", np.sign,
     None,
     code="np.sign({0})", latex=r"\operatorname{{sign}}({0})")
 relu = piecewise("relu", lambda x: np.maximum(x, 0.0),
-    lambda g, out, x: gate(g, x > 0),
+    lambda g, out, x: gate(g, x > 0.0),
     scalar=lambda x: 0.0 if x <= 0 else x,
     composite=True, code="np.maximum({0}, 0)", latex=r"\operatorname{{ReLU}}({0})")
 leaky_relu = curve("leaky_relu", lambda x, slope: where(x > 0, x, slope * x),

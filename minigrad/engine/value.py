@@ -84,16 +84,16 @@ class Value(Node, Operand):
             data.append(x)
         on_floats = op.scalar and type(data[0]) is type(data[-1]) is float
         result = op(*data) if on_floats else _forward(op, data)
+        if requires_grad and op.rules and RECORDING.get():
+            return node(result, op, tuple(inputs), True)
         recorded = (requires_grad or worth_showing) and RECORDING.get()
         if not op.rules:
             if recorded and type(result) is np.ndarray:
                 masks.remember(result, node(result.copy(), op, tuple(inputs), False))
             return result
-        if op.moves and not (requires_grad and recorded):
+        if op.moves:
             result = ops.detach(result)  # no sweep will check this view's base for changes
-        if recorded:
-            return node(result, op, tuple(inputs), requires_grad)
-        return node(result, op, (), False)
+        return node(result, op, tuple(inputs) if recorded else (), False)
 
     __add__, __radd__ = _scalar_operators(ops.add)
     __sub__, __rsub__ = _scalar_operators(ops.subtract)
@@ -264,7 +264,8 @@ def _restored(data: Data, label: str, trainable: bool, is_leaf: bool, grad: Data
 @quietly
 def _forward(op: Op, data: list[Data]) -> Data:
     try:
-        return settled(op(*data))
+        result = op(*data)
+        return result if type(result) is np.ndarray and result.ndim else settled(result)
     except ValueError as error:
         if type(error) is not ValueError or not (op.elementwise or op.variadic or op is ops.matmul):
             raise

@@ -43,15 +43,11 @@ bce_of_sigmoid = row("bce_of_sigmoid", lambda p, z, y: logit_loss(z, y),
     None,
     lambda g, out, p, z, y: divide(g * (p - y), count(y, None)),
     lambda g, out, p, z, y: divide(-g * z, count(y, None)),
-    shown=lambda g, out, p, z, y: probability_gradient(g, p, sigmoid(-z), y),
+    shown=lambda g, out, p, z, y: probability_gradient(g, p, sigmoid.forward(-z), y),
     composite=True, code="np.mean(np.logaddexp(0, {1}) - {2} * {1})",
     latex=r"-\operatorname{{mean}}({2} \odot \ln {0} + (1 - {2}) \odot \ln(1 - {0}))")
-cross_entropy = row("cross_entropy",
-    lambda z, labels: -divide(
-        ops.total(gate(ops.log_softmax(z, -1), one_hot(labels, z.shape[-1])), None, False),
-        count(labels, None)),
-    lambda g, out, z, labels: (
-        ops.softmax(z, -1) - one_hot(labels, z.shape[-1])) * divide(g, count(labels, None)),
+cross_entropy = row("cross_entropy", lambda z, labels: class_loss(z, labels),
+    lambda g, out, z, labels: class_errors(z, labels) * divide(g, count(labels, None)),
     composite=True)
 one_hot = row("one_hot", lambda labels, classes: labels[..., None] == np.arange(classes),
     composite=True, code="np.eye({1}, dtype=bool)[{0}]", latex=r"\operatorname{{onehot}}({0})")
@@ -69,10 +65,33 @@ def floored(p: Data) -> Data:
 
 
 def probability_gradient(g: Data, p: Data, not_p: Data, y: Data) -> Data:
-    return divide(g, count(y, None)) * ((1 - y) / floored(not_p) - y / floored(p))
+    return divide(g, count(y, None)) * ((1.0 - y) / floored(not_p) - y / floored(p))
+
+
+# Logits, labels, softmax's numerators and denominators, and one-hot rows of the latest small batch.
+# Computing them again for the gradient would cost a small net a tenth of its step.
+_latest: tuple[Data, ...] = (None, None)
+
+
+def class_loss(z: Data, labels: Data) -> Data:
+    global _latest
+    shifted, chosen = ops.below_peak(z, -1), one_hot(labels, z.shape[-1])
+    powers = np.exp(shifted)
+    sums = ops.total(powers, -1, True)
+    if type(z) is np.ndarray and z.size <= 1 << 14:
+        _latest = z, labels, powers, sums, chosen
+    return ops.total(gate(np.log(sums) - shifted, chosen), None, False) / count(labels, None)
+
+
+def class_errors(z: Data, labels: Data) -> Data:
+    """softmax(z) - one_hot(labels)."""
+    latest = _latest
+    if latest[0] is z and latest[1] is labels:
+        return latest[2] / latest[3] - latest[4]
+    return ops.softmax(z, -1) - one_hot(labels, z.shape[-1])
 
 
 def logit_loss(z: Data, y: Data) -> Data:
     """mean(softplus(z) - y z), arranged so that nothing overflows or cancels."""
-    miss = (z > 0) - y
+    miss = (z > 0.0) - y
     return average(keep_zero(miss, miss * z) + np.log1p(np.exp(-abs(z))))
