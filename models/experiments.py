@@ -55,7 +55,7 @@ class Sweep:
     @property
     def varied(self) -> list[str]:
         """The settings that the sweep was given."""
-        return [name for name in SETTINGS if name in self.rows[0]]
+        return [name for name in self.rows[0] if name in SETTINGS]
 
     def plot(self, *, ax: Axes | None = None) -> Axes:
         """The share solved under each setting, with its interval."""
@@ -126,11 +126,11 @@ def run_experiments(
 
     seeds = _check_runs(len(settings), seeds)
     epochs = inputs.count(epochs, "epochs", most=inputs.MOST_EPOCHS)
-    given = {name for setting in settings for name in setting}
-    if unknown := sorted(given - set(SETTINGS)):
+    given = dict.fromkeys(name for setting in settings for name in setting)
+    if unknown := [name for name in given if name not in SETTINGS]:
         raise ValueError(f"cannot sweep over {unknown[0]}: choose from {', '.join(SETTINGS)}")
     nets = [HandPerceptron(**setting) for setting in settings]  # checks them before any work
-    settings = [{name: getattr(net, name) for name in SETTINGS if name in given} for net in nets]
+    settings = [{name: getattr(net, name) for name in given} for net in nets]
 
     # The batches depend on the settings alone, so the results do not depend on the executor.
     batches = [_batches(seeds, net.hidden_size) for net in nets]

@@ -44,7 +44,7 @@ class Lesson:
     def gradients(self, units: int) -> list[Entry]:
         """Each element of each gradient by both methods, for the first `units` hidden units."""
         return [
-            Entry(f"{name}[{i},{j}]", self._autograd[name][i, j], hand)
+            Entry(f"{name}[{i},{j}]", float(self._autograd[name][i, j]), hand)
             for name, array in self._hand.items()
             for (i, j), hand in np.ndenumerate(array[:units, : max(units, 2)])
         ]

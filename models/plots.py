@@ -18,12 +18,11 @@ if TYPE_CHECKING:
 
 # Colours that stay apart under the common kinds of colour blindness, as do the markers.
 COLOURS = ["#2563b8", "#d9661f", "#1b9e77", "#b0479a", "#b8a000", "#56b4e9", "#7a5230", "#6b7280"]
-SHADES = ["#9dbfee", "#fbfaf7", "#f6bd90"]  # from the first class, over the boundary, to the second
+SHADES = ["#9dbfee", "#f6bd90"]
 MARKERS = "os^DvPX*"
 INK, FAINT = "#1f2430", "#c9ccd3"
-TUTORIAL_EPOCHS = (0, 100, 500, 2000, 10000)
 MOST_CLASSES = 40
-_GRID = 201  # from -0.5 to 1.5, that is the tutorial's step of 0.01
+_GRID = 200  # points along each side, as in the tutorial
 _FEW = 12  # points that get large markers, and names
 
 
@@ -43,17 +42,17 @@ def plot_decision_boundary(
         raise ValueError(f"Y needs at most {MOST_CLASSES} classes, but has {len(probe.classes)}")
     are_bits = np.isin(probe.points, (0, 1)).all()
     low, high = ([-0.5] * 2, [1.5] * 2) if are_bits else frame(probe.points, 0.12)
-    x1, x2, grid = _grid(low, high)
+    x1, x2, plane = grid(low, high)
     classes = probe.outputs(probe.points[:1]).shape[1]
     if classes > 2:
-        winners = probe.outputs(grid).argmax(axis=1).reshape(x1.shape)
+        winners = probe.outputs(plane).argmax(axis=1).reshape(x1.shape)
         ax = _axes(ax, (4.4, 4.4))
         for i in np.unique(winners):
             colour = COLOURS[i % len(COLOURS)]
             ax.contourf(x1, x2, winners == i, [0.5, 1.5], colors=[colour], alpha=0.25)
             _boundary(ax, x1, x2, winners == i, 1)
     else:
-        shades = probe.shades(grid, threshold).reshape(x1.shape)
+        shades = probe.shades(plane, threshold).reshape(x1.shape)
         ax = _shade(_axes(ax, (4.4, 4.4)), x1, x2, shades)
     _scatter(ax, probe.points, probe)
     parts = [f"epoch {epoch:,}"] if epoch is not None else []
@@ -72,15 +71,13 @@ def plot_hidden_space(model: Any, X: Any, Y: Any, *, ax: Axes | None = None) -> 
     plane = HiddenPlane(hidden, w)
     points = plane.project(hidden)
     low, high = plane.frame(points)
-    h1, h2, grid = _grid(low, high)
-    shades = TwoLayerNet.sigmoid(grid @ plane.project(w) + b).reshape(h1.shape)
+    h1, h2, everywhere = grid(low, high)
+    shades = TwoLayerNet.sigmoid(everywhere @ plane.project(w) + b).reshape(h1.shape)
     ax = _shade(_axes(ax, (4.4, 4.4)), h1, h2, shades)
     _scatter(ax, points, probe)
     if len(points) <= _FEW:
-        names = [f"({x1:g}, {x2:g})" for x1, x2 in probe.points]
-        for name, point in zip(merged_names(names, (points - low) / (high - low)), points):
-            text = ax.annotate(name, point, (0, 9), textcoords="offset points", ha="center")
-            text.set(fontsize=8, color=INK, va="bottom")
+        for name, (x, y) in placed_names(probe.points, points, low, high):
+            ax.text(x, y, name, ha="center", va="center", fontsize=8, color=INK)
     return _square(ax, low, high, "Hidden space", *plane.names)
 
 
@@ -100,12 +97,13 @@ def plot_training(
     net: TwoLayerNet,
     X: Any,
     Y: Any,
-    epochs: Sequence[int] = TUTORIAL_EPOCHS,
+    epochs: Sequence[int] | None = None,
     *,
     hidden: bool = False,
     axes: Any = None,
 ) -> Figure:
     """The boundary, or with `hidden` the hidden space, at each of `epochs` of the last training."""
+    epochs = tutorial_epochs(net.epochs_trained) if epochs is None else epochs
     if axes is None:
         import matplotlib.pyplot as plt
 
@@ -121,8 +119,13 @@ def plot_training(
     return axes[0].figure
 
 
+def tutorial_epochs(last: int) -> list[int]:
+    """0, 100, 500, 2,000 and 10,000 for a run of 10,000, and the same shares of any other."""
+    return sorted({last * percent // 100 for percent in (0, 1, 5, 20, 100)})
+
+
 def row_of_panels(count: int) -> dict[str, Any]:
-    return {"figsize": (2.6 * count, 2.9), "layout": "constrained"}
+    return {"figsize": (2.6 * count, 3.0), "layout": "constrained"}
 
 
 def plot_sweep(
@@ -131,7 +134,7 @@ def plot_sweep(
     ax = _axes(ax, (9, 1.4 + 0.3 * min(len(rows), 200)))
     shares = np.array([100 * row["solved"] / row["runs"] for row in rows])
     low, high = 100 * np.array([row["interval"] for row in rows]).T
-    places = np.arange(len(rows))
+    places = range(len(rows))
     ax.barh(places, shares, 0.68, color=SHADES[0], xerr=[shares - low, high - shares], ecolor=INK)
     for place, share, end, row in zip(places, shares, high, rows):
         needed = f" in {row['median_epochs']:,} epochs" if row["solved"] else ""
@@ -177,13 +180,23 @@ def frame(points: np.ndarray, margin: float) -> tuple[np.ndarray, np.ndarray]:
     return low - room, high + room
 
 
-def merged_names(names: Sequence[str], places: np.ndarray) -> list[str]:
-    """Points so close that their names would overlap share one label, on the highest of them."""
-    labels: dict[int, list[int]] = {}
-    for i in np.argsort(-places[:, 1], kind="stable"):
-        near = (j for j in labels if (abs(places[i] - places[j]) < (0.17, 0.1)).all())
-        labels.setdefault(next(near, i), []).append(i)
-    return ["\n".join(names[j] for j in sorted(labels.get(i, []))) for i in range(len(names))]
+def placed_names(
+    points: np.ndarray, places: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> list[tuple[str, np.ndarray]]:
+    """A label for each of `points` near its place, on the side with most room. Twins share one."""
+    places = np.nan_to_num((places - low) / (high - low)).clip(0, 1)
+    groups: dict[int, list[str]] = {}
+    for i, (x1, x2) in enumerate(points):
+        twins = (j for j in groups if np.hypot(*(places[i] - places[j])) < 0.04)
+        groups.setdefault(next(twins, i), []).append(f"({x1:g}, {x2:g})")
+    taken, labels = list(places), []
+    for i, names in groups.items():
+        reach = np.array([0.13, 0.05 + 0.03 * len(names)])
+        sides = (places[i] + reach * [(0, 1), (1, 0), (0, -1), (-1, 0)]).clip(0.08, 0.92)
+        room = np.abs((sides[:, None] - taken) / reach).max(axis=2).min(axis=1)
+        taken.append(sides[room.round(1).argmax()])
+        labels.append(("\n".join(names), low + taken[-1] * (high - low)))
+    return labels
 
 
 def _axes(ax: Axes | None, size: tuple[float, float]) -> Axes:
@@ -194,8 +207,9 @@ def _axes(ax: Axes | None, size: tuple[float, float]) -> Axes:
     return plt.subplots(figsize=size, layout="constrained")[1]
 
 
-def _grid(low: Any, high: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    x, y = np.meshgrid(*np.linspace(low, high, _GRID).T)
+def grid(low: Any, high: Any, size: int = _GRID) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The two coordinates of a mesh over a box, and its points as rows."""
+    x, y = np.meshgrid(*np.linspace(low, high, size).T)
     return x, y, np.column_stack([x.ravel(), y.ravel()])
 
 
@@ -203,7 +217,7 @@ def _colormap() -> Colormap:
     from matplotlib.colors import LinearSegmentedColormap
 
     # The step at the middle shows each side's class even where the model is barely decided.
-    stops = [(0, SHADES[0]), (0.5, "#e9f0fa"), (0.5, "#fdf0e4"), (1, SHADES[2])]
+    stops = [(0, SHADES[0]), (0.5, "#e9f0fa"), (0.5, "#fdf0e4"), (1, SHADES[1])]
     return LinearSegmentedColormap.from_list("classes", stops)
 
 
@@ -222,7 +236,8 @@ def _scatter(ax: Axes, points: np.ndarray, probe: Probe) -> None:
     few = len(points) <= _FEW
     for i, name in enumerate(probe.classes):
         ax.scatter(
-            *points[probe.labels == i].T,
+            points[probe.labels == i, 0],
+            points[probe.labels == i, 1],
             s=110 if few else 18,
             c=COLOURS[i % len(COLOURS)],
             marker=MARKERS[i % len(MARKERS)],

@@ -74,5 +74,6 @@ def train_seeds(
             # Between two checks, the worst sample's margin is taken to cross zero in a line.
             before, margin = margin, ((2 * y - 1) * Z2).min(axis=0)
             crossing = np.ceil(last + (epoch - last) * before / (before - margin))
-            since = np.where(solved, np.fmin(since, np.fmin(crossing, epoch)), np.nan)
+            since = np.where(np.isnan(since), np.fmin(crossing, epoch), since)
+            since[~solved] = np.nan
         return Outcome(_cross_entropy(Z2, y).mean(axis=0), since)

@@ -52,7 +52,8 @@ class Probe:
             total = scores.sum(axis=1)
             are_probabilities = scores.min() >= 0 and np.allclose(total, 1, atol=1e-5)
             return scores[:, 1] if are_probabilities else mg.sigmoid(scores[:, 1] - scores[:, 0])
-        low, high = self.classes.astype(float) if len(self.classes) == 2 else (0.0, 1.0)
+        numeric = len(self.classes) == 2 and self.classes.dtype.kind in "iuf"
+        low, high = self.classes.astype(float) if numeric else (0.0, 1.0)
         # Outputs fitted to the labels put the first class near its label. Logits go far below it.
         first = self.outputs(self.points[self.labels == 0]).mean()
         if first < low - (high - low) / 8:

@@ -38,21 +38,21 @@ class Perceptron:
         return np.array_equal(self.predict(X), Y)
 
     def _learn(self, X: np.ndarray, Y: np.ndarray, epochs: int) -> str:
-        seen: dict[bytes, int] = {}
+        signs = 2 * Y[0] - 1
+        seen: set[bytes] = set()
         for epoch in range(epochs + 1):
-            if np.array_equal(self.predict(X), Y):
-                return f"Learned: every sample is right at epoch {epoch}."
+            if (signs * (self.W @ X + self.b) > 0).all():
+                return f"Learned: every sample is right after epoch {epoch}."
             # The rule converges on separable data, so going round in a circle proves the opposite.
-            before = seen.setdefault(np.append(self.W, self.b).tobytes(), epoch)
-            if before < epoch and self.lr:
+            if (weights := np.append(self.W, self.b).tobytes()) in seen and self.lr:
                 return (
-                    f"Cannot learn this: epoch {epoch} ends on the same weights as epoch {before}, "
+                    f"Cannot learn this: epoch {epoch} brings back weights that it has had before, "
                     "so no line separates the classes."
                 )
-            if epoch < epochs:
-                for x, y in zip(X.T, Y[0]):
-                    change = self.lr * (y - step(self.W @ x + self.b))
-                    self.W, self.b = self.W + change * x, self.b + change
+            seen.add(weights)
+            for x, sign in zip(X.T, signs) if epoch < epochs else ():
+                if sign * (self.W @ x + self.b) <= 0:  # on the wrong side of the line, or on it
+                    self.W, self.b = self.W + self.lr * sign * x, self.b + self.lr * sign
         return f"Not learned in {epochs} epochs: the classes may not be linearly separable."
 
     def __repr__(self) -> str:
