@@ -157,7 +157,7 @@ class Optimizer:
 
 
 class SGD(Optimizer):
-    """Gradient descent, with optional momentum."""
+    """Gradient descent, with optional momentum, plain or Nesterov's."""
 
     def __init__(
         self,
@@ -165,9 +165,11 @@ class SGD(Optimizer):
         lr: LearningRate,
         momentum: float = 0,
         weight_decay: float = 0,
+        *,
+        nesterov: bool = False,
     ) -> None:
         super().__init__(params, lr, weight_decay)
-        self.momentum = _in_range("momentum", momentum)
+        self.momentum, self.nesterov = _in_range("momentum", momentum), bool(nesterov)
 
     @property
     def moments(self) -> tuple[str, ...]:
@@ -180,7 +182,8 @@ class SGD(Optimizer):
             (velocity,) = moments
             velocity *= self.momentum
             velocity += grad
-            grad, moments = velocity, (velocity,)
+            grad = grad + self.momentum * velocity if self.nesterov else velocity
+            moments = (velocity,)
         data -= lr * grad
         return data, *moments
 

@@ -275,7 +275,7 @@ def _(dice):
 def _(dice):
     inputs, outputs = dice.shape(2, 2)
     shapes = [(*dice.shape(0, 2), inputs), (outputs, inputs), (outputs,)][: dice.pick([3, 2])]
-    return lambda x, W, b=None: rows.linear(x, W, b), *map(dice.real, shapes)
+    return rows.linear, *map(dice.real, shapes)
 
 
 @case("linear_columns")
@@ -283,7 +283,7 @@ def _(dice):
     inputs, outputs, samples = dice.shape(3, 3)
     shapes = [(*dice.shape(0, 1), inputs, samples), (outputs, inputs), (outputs, 1)]
     shapes = shapes[: dice.pick([3, 2])]
-    return lambda x, W, b=None: rows.linear_columns(x, W, b), *map(dice.real, shapes)
+    return rows.linear_columns, *map(dice.real, shapes)
 
 
 @case("mse", "bce_with_logits")

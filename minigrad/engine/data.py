@@ -21,8 +21,8 @@ def as_numbers(data: Any) -> np.ndarray:
     if array.dtype.kind in "biuf":
         return array
     # A table that mixes integer, boolean and float columns arrives as objects.
-    for item in array.flat:
-        if array.dtype != object or not isinstance(item, Real | np.bool_):
+    for kind, item in dict(zip(map(type, array.flat), array.flat)).items():
+        if array.dtype != object or not issubclass(kind, Real | np.bool_):
             item = item.item() if isinstance(item, np.generic) else item
             raise TypeError(f"expected real numbers, got {type(item).__name__} {item!r:.60}")
     return array.astype(float)

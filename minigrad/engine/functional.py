@@ -30,7 +30,7 @@ def _map(function: Function, tree: Any) -> Any:
         return {key: _map(function, item) for key, item in tree.items()}
     if _is_branch(tree):
         items = [_map(function, item) for item in tree]
-        return items if isinstance(tree, list) else tuple(items)
+        return getattr(tree, "_make", type(tree))(items)  # a named tuple has `_make`
     return function(tree)
 
 

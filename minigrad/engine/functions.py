@@ -53,8 +53,11 @@ def leaky_relu(x: Data, slope: Data = 0.01) -> Data:
     return _run(ops.leaky_relu, operand(x), operand(slope))
 
 
-def clip(x: Data, low: Data = None, high: Data = None) -> Data:
-    """x held between `low` and `high`. Either may be None."""
+def clip(
+    x: Data, low: Data = None, high: Data = None, *, min: Data = None, max: Data = None
+) -> Data:
+    """x held between `low` and `high`, which NumPy calls `min` and `max`. Either may be None."""
+    low, high = min if low is None else low, max if high is None else high
     low, high = -math.inf if low is None else low, math.inf if high is None else high
     return _run(ops.clip, operand(x), operand(low), operand(high))
 

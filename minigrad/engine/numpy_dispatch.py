@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from . import functions as f
 from . import ops
@@ -38,19 +39,15 @@ def _reordered(reorder: Callable[..., np.ndarray]) -> Callable[..., Data]:
     )
 
 
-def _clip(
-    a: Data, a_min: Data = None, a_max: Data = None, *, min: Data = None, max: Data = None
-) -> Data:
-    return f.clip(a, min if a_min is None else a_min, max if a_max is None else a_max)
-
-
 def _hstack(tup: list[Data]) -> Data:
     parts = [_at_least(1, x) for x in tup]
     return f.concatenate(parts, 0 if parts[0].ndim == 1 else 1)
 
 
 def _take(a: Data, indices: Data, axis: int | None = None) -> Data:
-    return f.flatten(a)[indices] if axis is None else a[(*[slice(None)] * (axis % a.ndim), indices)]
+    if axis is None:
+        return f.flatten(a)[indices]
+    return a[(*[slice(None)] * normalize_axis_index(axis, a.ndim), indices)]
 
 
 def _take_along_axis(arr: Data, indices: Data, axis: int = -1) -> Data:
@@ -81,7 +78,7 @@ SPELLINGS: dict[Any, Callable[..., Data]] = {
     np.amin: _reducing(f.min),
     np.var: _spread(f.var),
     np.std: _spread(f.std),
-    np.clip: _clip,
+    np.clip: lambda a, a_min=None, a_max=None, **bounds: f.clip(a, a_min, a_max, **bounds),
     np.where: f.where,
     np.dot: f.dot,
     np.inner: lambda a, b: f.dot(a, ops.swap_last_axes(b) if np.ndim(b := f.operand(b)) > 1 else b),
@@ -124,9 +121,8 @@ QUESTIONS = {np.argmax, np.argmin, np.argsort, np.allclose, np.isclose, np.array
 def _broadcast(*operands: Data) -> list[Data]:
     operands = tuple(map(f.operand, operands))
     shape = np.broadcast_shapes(*map(shape_of, operands))
-    return [
-        x if isinstance(x, float) and not shape else x + np.zeros(shape, bool) for x in operands
-    ]
+    zeros = np.zeros(shape, np.result_type(*(getattr(x, "dtype", x) for x in operands)))
+    return [x if shape_of(x) == shape else x + zeros for x in operands]
 
 
 _signature = cache(inspect.signature)
@@ -140,9 +136,8 @@ def call(function: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Data:
             return function(*plain, **{key: data_of(x) for key, x in named.items()})
     ours = SPELLINGS.get(function)
     if ours is None:
-        raise TypeError(
-            f"np.{function.__name__} has no gradient rule. {WAY_OUT}, or add one with mg.define_op."
-        )
+        name = f"{getattr(function, '__module__', 'np')}.{function.__name__}".replace("numpy", "np")
+        raise TypeError(f"{name} has no gradient rule. {WAY_OUT}, or add one with mg.define_op.")
     if named.get("out") is not None:
         raise TypeError(
             f"np.{function.__name__} cannot write a Value into an array, as `array += value` "

@@ -67,6 +67,10 @@ class Op:
         except (ArithmeticError, ValueError):  # Python raises where NumPy gives inf or NaN
             return float(quietly(self.forward)(*operands))
 
+    def moved(self, inputs: tuple[Data, ...]) -> int:
+        """How many of a moving row's `inputs` are moved. The rest say how."""
+        return len(inputs) - 1 if self.variadic else 1
+
     def __repr__(self) -> str:
         return f"<operation {self.name}>"
 

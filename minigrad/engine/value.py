@@ -11,7 +11,7 @@ import numpy as np
 
 from . import masks, ops
 from .data import FLOAT32, FLOAT64, as_constant, as_data, settled
-from .graph import Node, fitted, gradients
+from .graph import Node, fitted, gradients, history
 from .numpy_dispatch import WAY_OUT
 from .op import Data, Op, dtype_of, quietly, shape_of
 from .operand import Operand
@@ -53,8 +53,9 @@ class Value(Node, Operand):
 
     # `_grad` may share memory with other gradients. `_lent` is the private array that `.grad`
     # last handed out, so the copy is made only for the gradients that somebody reads.
-    __slots__ = ("_grad", "_lent", "_original", "__weakref__")
+    __slots__ = ("_grad", "_lent", "_original", "_logit", "__weakref__")
     _original: weakref.ref[Value]  # set by `detach` alone, for `replay` to follow
+    _logit: Data  # set on an unrecorded sigmoid alone, so that `bce` of it is exact all the same
 
     def __init__(self, data: Any, label: str = "", requires_grad: bool = True) -> None:
         if not isinstance(label, str):
@@ -93,7 +94,14 @@ class Value(Node, Operand):
             return result
         if op.moves:
             result = ops.detach(result)  # no sweep will check this view's base for changes
-        return node(result, op, tuple(inputs) if recorded else (), False)
+        value = node(result, op, tuple(inputs) if recorded else (), False)
+        if op is ops.sigmoid and not recorded:
+            value._logit = ops.detach(data[0])
+        elif op.moves and not recorded:
+            moved = operands[: op.moved(operands)]
+            if all(hasattr(x, "_logit") and not x._written for x in moved):
+                value._logit = _forward(op, [x._logit for x in moved] + data[len(moved) :])
+        return value
 
     __add__, __radd__ = _scalar_operators(ops.add)
     __sub__, __rsub__ = _scalar_operators(ops.subtract)
@@ -124,6 +132,10 @@ class Value(Node, Operand):
             if shape_of(old) != self.shape or dtype_of(old) != self.dtype:
                 self._grad = self._lent = None
         self._written = Node.last_written = _tick()
+        if self.inputs:  # it may be a view, and then its base has changed with it
+            for base in history(self):
+                if np.may_share_memory(base._data, self._data):
+                    base._written = self._written
         masks.forget()
 
     @property

@@ -1,5 +1,6 @@
 """Layers and losses. One row is one sample."""
 
+from .embedding import Embedding, Flatten
 from .layers import (
     ACTIVATIONS,
     MLP,
@@ -13,10 +14,15 @@ from .layers import (
 )
 from .losses import bce, bce_with_logits, cross_entropy, mse
 from .module import Module
+from .regularizers import BatchNorm1d, Dropout
 
 __all__ = [
     "ACTIVATIONS",
     "MLP",
+    "BatchNorm1d",
+    "Dropout",
+    "Embedding",
+    "Flatten",
     "LeakyReLU",
     "Linear",
     "Module",

@@ -14,18 +14,15 @@ from ..engine.value import node
 Seed: TypeAlias = "int | np.random.Generator | None"  # quoted, since np.random is slow to import
 
 
-def _holds_values(x: Any) -> bool:
-    if not isinstance(x, list | tuple) or not x:
-        return False
-    return _holds_values(x[0]) or any(isinstance(item, Value) for item in x)
-
-
 def as_input(x: Any, dtype: np.dtype | None = None) -> Data:
     """A Value, or constant data. Whatever takes no gradient is cast to `dtype`."""
     if (type(x) is Value and x.requires_grad) or (type(x) is np.ndarray and x.dtype is dtype):
         return x
-    if isinstance(x, list | tuple) and _holds_values(x):
-        x = functions.stack([as_input(item) for item in x])
+    if isinstance(x, list | tuple):
+        try:
+            x = as_data(x)
+        except TypeError:  # there is a Value in it, or an item that the next call will name
+            x = functions.stack([as_input(item) for item in x])
     if isinstance(x, Value):
         return x if dtype is None or x.requires_grad or x.dtype == dtype else x.astype(dtype)
     if dtype is None:
@@ -41,7 +38,10 @@ def as_value(x: Any) -> Value:
 
 def as_indices(x: Any, count: int, what: str) -> Data:
     """Integers from 0 to `count - 1`, or a ValueError that names the first that is not."""
-    x = x.data if isinstance(x, Value) else x
+    if isinstance(x, Value):
+        indices = as_indices(x.data, count, what)
+        # A named Value stays in the graph, so that pictures and derived code know it.
+        return node(indices, ops.cast, (x, np.dtype(np.int64)), False) if x.label else indices
     x = x if isinstance(x, Traced) else as_numbers(x)
     bad = (x < 0) | (x >= count)
     whole = x

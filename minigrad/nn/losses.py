@@ -84,13 +84,15 @@ def _probabilities(x: Data, message: str) -> Data:
 
 def _logit(p: Any, depth: int) -> Value | None:
     """The z of p = sigmoid(z), also where p has since been reshaped, indexed or stacked."""
-    if not isinstance(p, Value) or p.op is None or not p.inputs or p._written:
+    if not isinstance(p, Value) or p.op is None or p._written:
         return None
+    if not p.inputs:
+        return as_value(p._logit) if hasattr(p, "_logit") and not p.requires_grad else None
     if p.op is ops.sigmoid:
         z = p.inputs[0]
         return z if z._written < p._born and z.requires_grad == p.requires_grad else None
     if not p.op.moves or not depth:
         return None
-    moved = len(p.inputs) - 1 if p.op.variadic else 1
+    moved = p.op.moved(p.inputs)
     logits = [_logit(x, depth - 1) for x in p.inputs[:moved]]
     return None if any(z is None for z in logits) else p.op(*logits, *p.inputs[moved:])

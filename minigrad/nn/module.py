@@ -18,6 +18,7 @@ class Module:
     """Subclass it, keep Values and other modules in attributes, and write `forward`."""
 
     training = True
+    eager_only = False  # whether `compile` must refuse it
     _buffers: tuple[str, ...] = ()
 
     def forward(self, *inputs: Any, **named: Any) -> Any:
@@ -82,6 +83,11 @@ class Module:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take the numbers of `state`, in this model's dtypes. On an error nothing changes."""
+        for array, place in zip(self.checked_state(state).values(), self._state().values()):
+            setattr(*place, array)
+
+    def checked_state(self, state: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """A copy of `state` in this model's order and dtypes, or an error if it does not fit."""
         places = self._state()
         missing = [key for key in places if key not in state]
         unexpected = [key for key in state if key not in places]
@@ -95,8 +101,7 @@ class Module:
             if new.shape != old.shape:
                 raise ValueError(f"{key} has shape {new.shape}, but the model needs {old.shape}")
             arrays[key] = new.astype(old.dtype)
-        for key, place in places.items():
-            setattr(*place, arrays[key])
+        return arrays
 
     def extra_repr(self) -> str:
         """The settings to show between the brackets of `repr`."""

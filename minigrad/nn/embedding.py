@@ -1,0 +1,38 @@
+"""Layers that turn a sequence of indices into one row of features."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..engine import Value
+from .inputs import Seed, as_indices, as_value, float_dtype, positive_count
+from .module import Module
+
+
+class Embedding(Module):
+    """A table of `count` learned vectors. Indices of shape S give vectors of shape (*S, size)."""
+
+    def __init__(
+        self, count: int, size: int, *, seed: Seed = None, dtype: Any = np.float64
+    ) -> None:
+        shape = positive_count(count, "count"), positive_count(size, "size")
+        self.weight = Value(
+            np.random.default_rng(seed).normal(size=shape).astype(float_dtype(dtype))
+        )
+
+    def forward(self, indices: Any) -> Value:
+        return self.weight[as_indices(indices, len(self.weight), "the indices of Embedding")]
+
+    def extra_repr(self) -> str:
+        return ", ".join(map(str, self.weight.shape))
+
+
+class Flatten(Module):
+    """Merges every axis but the first, which counts the samples."""
+
+    def forward(self, x: Any) -> Value:
+        x = as_value(x)
+        return x.reshape(len(x), math.prod(x.shape[1:]))
