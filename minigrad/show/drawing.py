@@ -1,0 +1,86 @@
+"""A picture, and the two ways of rendering it."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from graphviz import Digraph
+
+FORMATS = ("svg", "png", "pdf", "dot")
+# Twice the screen's resolution, for slides. A longer picture shrinks to what Cairo can hold.
+_PNG_SETTINGS = {"dpi": "144", "size": "200,60"}
+
+
+class Drawing:
+    """A picture that saves itself, and shows itself in a notebook. Edit `.graph` to restyle it."""
+
+    def __init__(self, graph: Digraph) -> None:
+        self.graph = graph
+
+    @property
+    def source(self) -> str:
+        """The picture in the DOT language."""
+        return self.graph.source
+
+    @property
+    def svg(self) -> str:
+        """The picture as an `<svg>` element, ready to go into a web page."""
+        document = self.render("svg").decode()
+        return document[document.index("<svg") :]
+
+    def render(self, format: str) -> bytes:
+        """The contents of a file in one of the four formats."""
+        if format not in FORMATS:
+            raise ValueError(f"a drawing is saved as .svg, .png, .pdf or .dot, not {format!r}")
+        if format == "dot":
+            return self.source.encode()
+        graph = self.graph.copy()
+        if format == "png":
+            graph.graph_attr = _PNG_SETTINGS | graph.graph_attr
+        return _rendered(graph.source, format)
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write one file, in the format that its suffix names, and return its path."""
+        path = Path(path).expanduser()
+        contents = self.render(path.suffix[1:].lower() or path.name + " (no suffix)")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(contents)
+        return path
+
+    def _repr_svg_(self) -> str:
+        return self.svg
+
+    def __repr__(self) -> str:
+        return "<Drawing: .save() it as .svg, .png, .pdf or .dot>"
+
+
+def _rendered(source: str, format: str) -> bytes:
+    if shutil.which("dot"):
+        import graphviz
+
+        return graphviz.pipe("dot", format, source.encode(), quiet=True)
+    return _bundled_graphviz().AGraph(string=source).draw(format=format, prog="dot")
+
+
+@cache
+def _bundled_graphviz() -> Any:
+    try:
+        import pygraphviz
+    except ImportError as error:
+        raise RuntimeError(
+            "rendering needs Graphviz: put its `dot` on the PATH, or `pip install pygraphviz`. "
+            "Saving as .dot needs neither."
+        ) from error
+    # As it starts, its old Fontconfig complains on stderr about a newer system's settings.
+    with open(os.devnull, "wb") as nowhere, open(os.dup(2), "wb") as stderr:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            pygraphviz.AGraph(string="graph { a }").draw(format="svg", prog="dot")
+        finally:
+            os.dup2(stderr.fileno(), 2)
+    return pygraphviz

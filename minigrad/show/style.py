@@ -1,0 +1,147 @@
+"""The look that all pictures share: colours, numbers, and text in Graphviz's HTML-like labels."""
+
+from __future__ import annotations
+
+import html
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import graphviz
+import numpy as np
+
+from ..engine.op import Data, shape_of
+
+# Blue against orange stays distinct in every common kind of colour blindness.
+VALUE, GRADIENT = "#0060A0", "#B84A00"
+GRADIENT_TINT, GRADIENT_GLOW = "#FFF4E8", "#F5B574"
+INK, MUTED, FAINT, ALARM = "#1F2933", "#616E7C", "#C3CAD2", "#8E1B66"
+FONT, SIZE = "Helvetica", 12
+
+MOST_ROWS, MOST_COLUMNS = 4, 6  # of an array that is shown whole
+LONGEST_TEXT = 300
+
+Grid = list[list[str]]
+
+
+def canvas(**attributes: str) -> graphviz.Digraph:
+    font = {"fontname": FONT, "fontsize": str(SIZE), "fontcolor": INK}
+    return graphviz.Digraph(
+        "minigrad",
+        graph_attr=font | {"bgcolor": "white", "pad": "0.25", "tooltip": " "} | attributes,
+        node_attr=font | {"shape": "plain"},
+        edge_attr=font | {"color": MUTED},
+    )
+
+
+def shortened(words: str, longest: int) -> str:
+    return words if len(words) <= longest else words[: longest - 1] + "…"
+
+
+def text(words: str, colour: str = INK, size: int = SIZE, bold: bool = False) -> str:
+    """`words` exactly as typed, whatever they contain."""
+    lines = []
+    for line in shortened(words, LONGEST_TEXT).splitlines() or [""]:
+        line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+        # Graphviz expands \N and its kin even here, and its XML reader stumbles on "]".
+        line = html.escape(line).replace("\\", "\\\\").replace("]", "&#93;") or " "
+        lines.append(f"<b>{line}</b>" if bold else line)
+    return f'<font color="{colour}" point-size="{size}">{"<br/>".join(lines)}</font>'
+
+
+def _attributes(attributes: dict[str, Any]) -> str:
+    return "".join(f' {name}="{value}"' for name, value in attributes.items() if value is not None)
+
+
+def cell(content: str = "", **attributes: Any) -> str:
+    return f"<td{_attributes(attributes)}>{content}</td>"
+
+
+def table(rows: Iterable[str], **attributes: Any) -> str:
+    """Each of `rows` is a run of cells."""
+    attributes = {"border": 0, "cellborder": 0, "cellspacing": 0, "cellpadding": 0} | attributes
+    return f"<table{_attributes(attributes)}>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>"
+
+
+def line_of(parts: Iterable[str], gap: int = 4) -> str:
+    """Texts and tables side by side."""
+    return table(["".join(map(cell, parts))], cellspacing=gap)
+
+
+def number(x: float, digits: int = 3) -> str:
+    if 10**digits <= abs(x) < 1e5:
+        return f"{x:.0f}"
+    if 0 < abs(x) < 1e-3:
+        mantissa, exponent = f"{x:.{digits - 2}e}".split("e")
+        return f"{mantissa.removesuffix('.0')}e{int(exponent)}"
+    # Adding zero drops the sign of -0.0.
+    return f"{x + 0.0:.{digits - (abs(x) < 0.1)}g}".replace("e+0", "e").replace("e+", "e")
+
+
+def dimensions(x: Data) -> str:
+    return "×".join(map(str, shape_of(x)))
+
+
+def _aligned(grid: np.ndarray) -> Grid:
+    """Every number to the same decimals, but for those that would then read as zero."""
+    largest = magnitude(grid)
+    if not 1e-3 <= largest < 100 or np.array_equal(grid, grid.round()):
+        return [[number(x) for x in row] for row in grid.tolist()]
+    places = 1 if largest >= 10 else 2 if largest >= 1 else 3 if largest >= 0.01 else 4
+    return [
+        [f"{x:.{places}f}" if round(x, places) else number(x, 2) for x in row]
+        for row in grid.tolist()
+    ]
+
+
+def entries(x: Data) -> Grid:
+    """The rows of a small array, or the shape and range of a large one."""
+    x = np.asarray(x, float)
+    if not x.ndim:
+        return [[number(x.item(), 4)]]
+    grid = np.atleast_2d(x)
+    if x.size and x.ndim <= 2 and len(grid) <= MOST_ROWS and grid.shape[1] <= MOST_COLUMNS:
+        return _aligned(grid)
+    finite = x[np.isfinite(x)]
+    lines = [f"shape {dimensions(x)}"]
+    lines += [f"{number(finite.min())} … {number(finite.max())}"] if finite.size else []
+    lines += [f"{x.size - finite.size:,} not finite"] if finite.size < x.size else []
+    return [[line] for line in lines]
+
+
+def width_of(words: str, size: int = SIZE) -> int:
+    """Points that are enough for a line of `words`, even in as wide a font as DejaVu Sans."""
+    ems = (
+        0.4 if c in " .,-()" else 0.65 if c.isdigit() or c in "aehnopst" else 1.05 for c in words
+    )
+    return math.ceil(size * sum(ems))
+
+
+def column_width(*grids: Grid) -> int:
+    return 10 + max(width_of(item) for grid in grids for row in grid for item in row)
+
+
+def matrix(rows: Grid, colour: str, width: int | None = None, **attributes: Any) -> str:
+    align = "right" if len(rows[0]) > 1 else "center"
+    cells = (
+        "".join(cell(text(item, colour), align=align, width=width) for item in row) for row in rows
+    )
+    return table(cells, **{"cellpadding": 3} | attributes)
+
+
+def magnitude(x: Data) -> float:
+    """The largest finite element, whatever its sign."""
+    if type(x) is float:
+        return abs(x) if math.isfinite(x) else 0.0
+    return 0.0 if x is None else float(np.max(np.abs(x), initial=0, where=np.isfinite(x)))
+
+
+def pen(size: float, largest: float, widest: float = 5.0, power: float = 1.0) -> str:
+    """The width of a line that stands for `size`."""
+    return f"{0.6 + (widest - 0.6) * (size / largest if largest else 0) ** power:.2f}"
+
+
+def footer(keys: Iterable[str], notes: Iterable[str] = ()) -> str:
+    """The legend under a picture."""
+    remarks = [cell(text(note, MUTED, 11), cellpadding=2) for note in notes]
+    return table([cell(height=10), cell(line_of(keys, gap=10)), *remarks])
