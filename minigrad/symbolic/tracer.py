@@ -7,12 +7,14 @@ symbols, each an operation on earlier symbols, constants and settings.
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
+from functools import cache
 from typing import Any, NoReturn
 
 import numpy as np
 
 from ..engine import Op, Value, ops
 from ..engine.data import FLOAT32, FLOAT64, as_numbers, settled
+from ..engine.numpy_dispatch import SPELLINGS
 from ..engine.op import Data, quietly, shape_of
 from ..engine.operand import Operand
 from .identities import simplified
@@ -65,6 +67,29 @@ class Symbol(Operand):
 
     __rand__, __ror__ = __and__, __or__
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **named: Any) -> Any:
+        plain = method == "__call__" and not named and ufunc.nout == 1
+        if ufunc in SPELLINGS or not plain or any(isinstance(x, Value) for x in args):
+            return super().__array_ufunc__(ufunc, method, *args, **named)
+        return _without_rules(ufunc)(*args)  # data takes no gradient, so it needs no rule
+
+    def __array_function__(self, function: Any, types: Any, args: Any, named: Any) -> Any:
+        if function in (np.argmax, np.argmin):
+            return getattr(args[0], function.__name__)(*args[1:], **named)
+        return super().__array_function__(function, types, args, named)
+
+    def argmax(self, axis: int | None = None) -> Data:
+        return _without_rules(np.argmax)(self, axis)
+
+    def argmin(self, axis: int | None = None) -> Data:
+        return _without_rules(np.argmin)(self, axis)
+
+    def __mod__(self, other: Data) -> Data:
+        return np.remainder(self, other)
+
+    def __floordiv__(self, other: Data) -> Data:
+        return np.floor_divide(self, other)
+
     def _refuse(self, what: str) -> NoReturn:
         raise TraceError(f"{what} needs numbers that change from call to call")
 
@@ -83,9 +108,17 @@ class Symbol(Operand):
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
         self._refuse("turning traced data into a NumPy array")
 
+    def __format__(self, spec: str) -> str:
+        return self._refuse("printing a number") if spec else repr(self)
+
     def __repr__(self) -> str:
         name = self.name or (self.op.name if self.op else "input")
         return f"<{name}: {self.dtype}{list(self.shape)}>"
+
+
+@cache
+def _without_rules(function: Any) -> Op:
+    return Op(function.__name__, function)
 
 
 def example_of(x: Any) -> Any:
@@ -95,12 +128,14 @@ def example_of(x: Any) -> Any:
 class Trace:
     """Collects symbols in the order in which they are made. Equal lines are made once."""
 
+    symbol_type: type[Symbol] = Symbol
+
     def __init__(self) -> None:
         self.symbols: list[Symbol] = []
         self._known: dict[Hashable, Symbol] = {}
 
     def input(self, example: Data, name: str = "") -> Symbol:
-        symbol = Symbol(self, None, (), settled(example))
+        symbol = self.symbol_type(self, None, (), settled(example))
         symbol.name = name
         self.symbols.append(symbol)
         return symbol
@@ -116,7 +151,7 @@ class Trace:
         key = (op, *map(_identity_of, operands))
         if key not in self._known:
             example = settled(quietly(op)(*map(example_of, operands)))
-            symbol = Symbol(self, op, operands, example)
+            symbol = self.symbol_type(self, op, operands, example)
             if (simpler := simplified(symbol)) is not symbol:
                 return simpler
             self.symbols.append(symbol)

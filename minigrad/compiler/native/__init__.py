@@ -1,0 +1,6 @@
+class Unsupported(Exception):
+    pass
+
+
+def NativeExecutable(program):
+    raise Unsupported("not yet")

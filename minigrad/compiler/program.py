@@ -1,0 +1,96 @@
+"""The traced training step, in the form that both back ends take."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..engine import TABLE, ops
+from ..symbolic.tracer import Symbol, example_of
+
+_VIEWS = {ops.reshape, ops.expand_dims, ops.squeeze, ops.transpose, ops.permute, ops.broadcast_to}
+
+
+class CompileError(RuntimeError):
+    """The step cannot be compiled without changing what it computes."""
+
+
+@dataclass
+class Program:
+    """One step. Repeating it feeds `updates` back into `state`."""
+
+    streams: list[Symbol]  # new at each step: the learning rate, and a minibatch's row numbers
+    state: list[Symbol]  # parameters, buffers, moments and counts
+    arguments: list[Symbol]
+    lines: list[Symbol]
+    updates: dict[Symbol, Symbol]
+    loss: Symbol | None
+
+    @property
+    def inputs(self) -> list[Symbol]:
+        return [*self.streams, *self.state, *self.arguments]
+
+    @cached_property
+    def invariant(self) -> set[Symbol]:
+        """What is the same at every step, and so is computed before the loop."""
+        fixed = {*self.arguments, *self.state} - self.updates.keys()
+        for line in self.lines:
+            # An operation that we cannot see into may draw random numbers.
+            if is_ours(line) and fixed.issuperset(symbols_in(line)):
+                fixed.add(line)
+        return fixed
+
+
+class Executable(Protocol):
+    """A program that a back end has made ready."""
+
+    source: str
+
+    def __call__(self, steps: int, arrays: tuple[np.ndarray, ...]) -> bool:
+        """Run `steps` steps in place, and say whether the data passed every check.
+
+        `arrays` are C-contiguous: the count of finished steps, the losses, then the program's inputs.
+        A stream has one more axis, for the steps.
+        """
+
+
+def is_ours(line: Symbol) -> bool:
+    return line.op is not None and TABLE.get(line.op.name) is line.op
+
+
+def symbols_in(line: Symbol) -> list[Symbol]:
+    return [x for x in line.inputs if isinstance(x, Symbol)]
+
+
+def picks_elements(key: tuple[Any, ...]) -> bool:
+    """Whether `key` makes NumPy gather a copy, which slices and integers do not."""
+    return any(isinstance(part, Symbol | np.ndarray | bool | np.bool_) for part in key)
+
+
+def can_fail(line: Symbol) -> bool:
+    """Whether `line` may raise on some data. The state must be untouched when it does."""
+    indexes = line.op in (ops.index, ops.scatter) and picks_elements(line.inputs[1:])
+    return indexes or line.op is ops.require or not is_ours(line)
+
+
+def as_view(line: Symbol, memory: np.ndarray) -> np.ndarray | None:
+    """`line` as a view of its first operand, laid out as `memory`. None if it needs a copy."""
+    settings = line.inputs[1:]
+    if line.op is ops.index and not picks_elements(settings):
+        # The ellipsis keeps a single element as a view.
+        view = memory[settings if any(part is ... for part in settings) else (*settings, ...)]
+    elif line.op in _VIEWS:
+        view = line.op.forward(memory, *settings)
+    else:
+        return None
+    return view if np.may_share_memory(view, memory) else None
+
+
+def working_dtype(line: Symbol) -> np.dtype:
+    """The dtype in which NumPy computes an elementwise line."""
+    if line.dtype != np.bool_ or line.op is ops.cast:
+        return line.dtype
+    return np.result_type(*map(example_of, line.inputs))

@@ -1,0 +1,76 @@
+"""The numbers that a step reads afresh at each call: the model's and the optimizer's."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from operator import attrgetter, is_
+from typing import Any
+
+import numpy as np
+
+from ..engine import Value
+from ..engine.data import settled
+from ..nn import Module
+from ..optim import Optimizer
+
+_data = attrgetter("_data")
+_trainable = attrgetter("requires_grad")
+
+
+class State:
+    """Lends the state to a back end as contiguous arrays, which it updates in place."""
+
+    def __init__(self, model: Module, optimizer: Optimizer) -> None:
+        self.optimizer = optimizer
+        named = {p: p.label or name for name, p in model.named_parameters()}
+        named |= {p: p.label or f"p{i}" for i, p in enumerate(optimizer.params) if p not in named}
+        self.parameters: list[Value] = list(named)
+        # Buffers and moments are entries of dicts.
+        self.entries = [(vars(m), name) for m in model.modules() for name in m._buffers]
+        self.names = [*named.values(), *(name for _, name in self.entries)]
+        for p in optimizer.params:
+            self.names += [f"{named[p]}_{moment}" for moment in optimizer.moments]
+        self._buffers = self.entries
+        self._seen: list[Any] = []
+        self.refresh()
+
+    def read(self) -> list[Any]:
+        """The parameters' data, the buffers and the moments, in the order of `names`."""
+        return [*map(_data, self.parameters), *[table.get(key) for table, key in self.entries]]
+
+    def write(self, place: int, data: Any) -> None:
+        if place < len(self.parameters):
+            self.parameters[place]._data = data
+        else:
+            table, key = self.entries[place - len(self.parameters)]
+            table[key] = data
+
+    def _identities(self) -> list[Any]:
+        return [*self.read(), *map(_trainable, self.parameters), *self.optimizer.state]
+
+    def refresh(self) -> None:
+        """Bring `arrays` and `signature` up to date, which is quick while no array is replaced."""
+        now = self._identities()
+        if len(now) == len(self._seen) and all(map(is_, now, self._seen)):
+            return
+        optimizer = self.optimizer
+        for i in range(len(optimizer.params)):
+            optimizer.moments_of(i)
+        moments = [(table, name) for table in optimizer.state for name in optimizer.moments]
+        self.entries = self._buffers + moments
+        held = self.read()
+        self.arrays = tuple(np.require(x, requirements="CAWE") for x in held)
+        self._boxed = [i for i, x in enumerate(held) if x is not self.arrays[i]]
+        layout = tuple((array.shape, array.dtype) for array in self.arrays)
+        self.signature: Hashable = layout, tuple(map(_trainable, self.parameters))
+        self._seen = [] if self._boxed else self._identities()
+
+    def changed(self, places: list[int]) -> None:
+        """Hand back what a back end has updated."""
+        for place in self._boxed:  # a float, or an array that had to be copied
+            if place in places:
+                self.write(place, settled(self.arrays[place]))
+        for place in places:
+            if place < len(self.parameters):
+                p = self.parameters[place]
+                p.data = p._data  # so that an older graph refuses to run backward

@@ -1,0 +1,170 @@
+"""Everything outside its inputs that a traced step may have read.
+
+Tracing freezes such things into the program, so a step checks at each call that they still hold.
+"""
+
+from __future__ import annotations
+
+import sys
+import sysconfig
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from operator import is_
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from ..engine import Op, Value
+from ..nn import Module
+from ..optim import Optimizer
+
+_PLAIN = (int, float, str, bytes, type(None), np.generic, np.dtype)
+_OPTIMIZER_INPUTS = {"lr", "steps", "counts", "state", "_flat", "_layout"}
+_MISSING = object()
+_CORE = Path(__file__).parents[1]
+_LIBRARIES = (
+    *(str(path) for path in _CORE.iterdir() if path.name != "models"),
+    str(Path(np.__file__).parent),
+    "<frozen",
+)
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+# Installed packages are part of the user's code, short of those too large to walk through.
+_HEAVY_PACKAGES = {"numpy", "scipy", "pandas", "sklearn", "matplotlib", "torch", "jax", "IPython"}
+
+
+def is_users(filename: str) -> bool:
+    standard = filename.startswith(_STANDARD_LIBRARY) and "-packages" not in filename
+    return not standard and not filename.startswith(_LIBRARIES)
+
+
+def _is_users_module(name: str | None) -> bool:
+    if name is None or name == "__main__" or name not in sys.modules:
+        return True
+    filename = getattr(sys.modules[name], "__file__", None)
+    return bool(filename and is_users(filename) and name.partition(".")[0] not in _HEAVY_PACKAGES)
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, str):  # as in getattr(config, "penalty")
+            yield constant
+        elif isinstance(constant, CodeType):
+            yield from _names_in(constant)
+
+
+class Surroundings:
+    """A snapshot of what can be reached from `roots` by the names that their code mentions."""
+
+    def __init__(self, roots: Iterable[Any], inputs: Iterable[Any]) -> None:
+        """`inputs` are the Values and arrays that the program reads afresh."""
+        roots, self._inputs = list(roots), {id(x) for x in inputs}
+        self._names = {"forward", "__call__", "step", "update"}
+        known = 0
+        while known < len(self._names):  # code that is found late may name what was passed over
+            known = len(self._names)
+            self._walk(roots)
+        self._then = self._read()
+
+    def _walk(self, roots: list[Any]) -> None:
+        self.modules: list[Module] = []
+        self.generators: list[Any] = []
+        self.arrays: list[tuple[Any, bytes]] = []
+        self._attributes: list[tuple[Any, str]] = []
+        self._entries: list[tuple[dict[Any, Any], Any]] = []
+        self._containers: list[Any] = []
+        seen, waiting = set(self._inputs), list(roots)
+        for x in waiting:
+            if not isinstance(x, _PLAIN) and id(x) not in seen:
+                seen.add(id(x))
+                waiting.extend(self._visit(x))
+
+    def _visit(self, x: Any) -> Iterable[Any]:
+        """Watch what `x` holds, and return it."""
+        if isinstance(x, Value):
+            return self._watch(x, ["_data", "requires_grad"])
+        if isinstance(x, np.ndarray) or (hasattr(type(x), "to_numpy") and hasattr(x, "__array__")):
+            self.arrays.append((x, np.asarray(x).tobytes()))
+        elif isinstance(x, tuple | frozenset):
+            return x
+        elif isinstance(x, list | set | deque | dict):
+            self._containers += [x, x.values()] if isinstance(x, dict) else [x]
+            return list(x.values() if isinstance(x, dict) else x)
+        elif type(x).__module__.startswith(("numpy.random", "random")):
+            self.generators.append(x)
+        elif isinstance(x, FunctionType):
+            return self._visit_function(x)
+        elif isinstance(x, MethodType):
+            return x.__func__, x.__self__
+        elif isinstance(x, partial):
+            return x.func, x.args, x.keywords
+        elif isinstance(x, property | staticmethod | classmethod):
+            return [x.fget if isinstance(x, property) else x.__func__]
+        elif isinstance(x, Op):
+            return x.forward, x.rules
+        elif isinstance(x, ModuleType):
+            return self._watch_entries(vars(x), self._names) if _is_users_module(x.__name__) else ()
+        elif isinstance(x, type):
+            if _is_users_module(x.__module__):
+                named = self._names & vars(x).keys()
+                plain = [name for name in named if not hasattr(vars(x)[name], "__get__")]
+                return *self._watch(x, plain), *(vars(x)[name] for name in named), *x.__bases__
+        else:
+            return type(x), *self._visit_instance(x)
+        return ()
+
+    def _visit_function(self, function: FunctionType) -> list[Any]:
+        held = [function.__defaults__, function.__kwdefaults__]
+        for cell in function.__closure__ or ():
+            with suppress(ValueError):  # a variable that has no value yet
+                held.append(cell.cell_contents)
+                self._watch(cell, ["cell_contents"])
+        if is_users(function.__code__.co_filename) and _is_users_module(function.__module__):
+            self._names.update(names := set(_names_in(function.__code__)))
+            held += self._watch_entries(function.__globals__, names)
+        return held
+
+    def _visit_instance(self, x: Any) -> list[Any]:
+        members = getattr(x, "__dict__", {})
+        if isinstance(x, Module):
+            self.modules.append(x)
+            return [members]
+        if isinstance(x, Optimizer):
+            return self._watch(x, members.keys() - _OPTIMIZER_INPUTS)
+        slots = {name for kind in type(x).__mro__ for name in getattr(kind, "__slots__", ())}
+        named = [name for name in self._names & slots if hasattr(x, name)]
+        # A name that the class supplies today may be set on the instance tomorrow.
+        names = {name for name in self._names if name in members or hasattr(type(x), name)}
+        return self._watch(x, named) + self._watch_entries(members, names, absent_too=True)
+
+    def _watch(self, owner: Any, names: Iterable[str]) -> list[Any]:
+        self._attributes += (pairs := [(owner, name) for name in names])
+        return [getattr(*pair) for pair in pairs]
+
+    def _watch_entries(self, table: Any, names: set[str], absent_too: bool = False) -> list[Any]:
+        self._entries += [(table, name) for name in names if absent_too or name in table]
+        return [table[name] for name in names if name in table]
+
+    def _read(self) -> list[Any]:
+        now = [getattr(owner, name, _MISSING) for owner, name in self._attributes]
+        for table, name in self._entries:
+            now.append(table.get(name, _MISSING))
+        for container in self._containers:
+            now += container
+            now.append(_MISSING)  # marks its end, so that an item cannot move unseen
+        return now
+
+    def unchanged(self) -> bool:
+        now, then = self._read(), self._then
+        same = len(now) == len(then) and (all(map(is_, now, then)) or all(map(_equal, now, then)))
+        for array, contents in self.arrays:
+            same = same and np.asarray(array).tobytes() == contents
+        return same
+
+
+def _equal(a: Any, b: Any) -> bool:
+    return a is b or (type(a) is type(b) and isinstance(a, _PLAIN) and repr(a) == repr(b))
