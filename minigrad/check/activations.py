@@ -96,16 +96,18 @@ def find_activations(
             probe[node] = _again(node, probe)
             if all(x in past for x in inputs):
                 past.add(node)
-            elif node.requires_grad and node.shape == z.shape and z.size > 1:
+            elif node.requires_grad and node.shape == z.shape:
                 if activation := _recognised(probe[z], probe[node], closed):
                     found[node] = z, activation
                 elif node in fed and all(x.op.elementwise for x in _run(z, node)):
-                    found[node] = z, _unknown(z, node)
-        if node not in found and inputs and (activation := _of_row(node, closed)):
-            found[node] = inputs[0], activation
+                    # A mask that was turned into numbers does not follow the probe.
+                    masked = np.array_equal(node.data, ops.relu(z.data))
+                    found[node] = z, leaky(0.0, closed) if masked else _unknown(z, node)
+        if node not in found and node.requires_grad and (activation := _of_row(node, closed)):
+            found[node] = node.inputs[0], activation
         if node in found:
             past.add(node)
-        if node.requires_grad and (not runs_on or node in keep):
+        if node.requires_grad and node.size > 1 and (not runs_on or node in keep):
             start[node] = node
             # Uneven and of both signs, so that no two activations agree on it.
             probe[node] = 4 * np.cos(2.4 * np.arange(node.size) + 0.3).reshape(node.shape)
@@ -113,6 +115,8 @@ def find_activations(
 
 
 def _of_row(node: Value, closed: bool) -> Activation | None:
+    if not node.inputs:
+        return None
     if node.op is ops.relu:
         return leaky(0.0, closed)
     if node.op is ops.leaky_relu and isinstance(node.inputs[1], float):

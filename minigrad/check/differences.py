@@ -42,16 +42,17 @@ def slopes(
         below.flat[i] -= step
         step = (above.flat[i] - below.flat[i]) / 2
         right, left = (f(above) - centre) / step, (centre - f(below)) / step
-        # At the edge of f's domain only one side exists.
-        right, left = np.where(np.isnan(right), left, right), np.where(np.isnan(left), right, left)
-        found.append((right + left) / 2)
-        doubts.append(np.abs(right - left) / 2 + 8 * epsilon * np.abs(centre) / step)
+        edge = np.isnan(right) != np.isnan(left)  # f is defined on one side only
+        found.append(np.where(edge, np.fmax(right, left), (right + left) / 2))
+        rounding = 8 * epsilon * np.abs(centre) / step
+        doubts.append(np.where(edge, np.inf, np.abs(right - left) / 2 + rounding))
     return np.moveaxis(np.array(found), 0, -1), np.moveaxis(np.array(doubts), 0, -1)
 
 
 @quietly
 def within(actual: Data, slope: Data, doubt: Data, tolerance: float = TOLERANCE) -> bool:
     excess = np.where(actual == slope, 0.0, np.maximum(np.abs(actual - slope) - doubt, 0))
+    excess = np.where(np.isinf(doubt) & np.isinf(actual), 0.0, excess)
     return norm(excess) <= tolerance * norm(slope[np.isfinite(slope)])
 
 
@@ -84,7 +85,7 @@ def gradcheck(f: Callable[..., Any], *args: Any) -> Comparison:
                 slope, doubt = np.where(better, finer, slope), np.where(better, finer_doubt, doubt)
         ok, error = within(actual, slope, doubt), relative_error(slope, actual)
         shape = (*out.shape, *x.shape) if len(seeds) == out.size else (len(seeds), *x.shape)
-        remark = "at a kink or flat" if ok and error > 100 * TOLERANCE else ""
+        remark = "a kink, or within rounding" if ok and error > 100 * TOLERANCE else ""
         return Row(name, slope.reshape(shape), actual.reshape(shape), error, ok, remark)
 
     rows = [row(i, name) for i, name in enumerate(_names(f, args)) if points[i].size and out.size]

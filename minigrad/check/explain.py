@@ -206,7 +206,7 @@ def _gradients(values: Sequence[Value]) -> str:
     return listed([f"d{x.label or 'unlabelled'}" for x in values])
 
 
-def _right_lines(trial: Trial) -> str:
+def right_lines(trial: Trial) -> str:
     """The formulas that lead from the last right gradient to the first wrong one."""
     network = trial.networks[0]
     if (first := network.twin[trial.wrong[0]]) not in network.gradients:
@@ -236,13 +236,13 @@ def _described(found: Explanation, trial: Trial) -> str:
             sentence += f", and so {'is' if len(rest) == 1 else 'are'} {_gradients(rest)}"
             sentence = sentence.replace("and so", "as") if "has its" in sentence else sentence
             sentence = sentence.replace("as is", "as does").replace("as are", "as do")
-        lines = _right_lines(trial)
+        lines = right_lines(trial)
     else:
         subject = name_of(unmoved(step.target))
         sentence = f"d{subject} {found.words}"
         if rest := [x for x in found.explained if x.label != subject]:
             sentence += f", which spoils {_gradients(rest)}"
-        lines = step.formula or _right_lines(trial)
+        lines = step.formula or right_lines(trial)
     if trial.hand[first].shape != first.shape:
         sentence += f": it has shape {trial.hand[first].shape} and needs {first.shape}"
     if found.cause == "updated-weights":
@@ -271,7 +271,7 @@ def _unexplained(trial: Trial) -> str:
     else:
         symptom = ""
     start = f"The last right gradient is {_gradients(before[-1:])}, and the" if before else "The"
-    lines = _right_lines(trial)
+    lines = right_lines(trial)
     return (
         f"{start} first wrong one is {_gradients([first])}{symptom}. "
         if before

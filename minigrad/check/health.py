@@ -4,24 +4,28 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..engine import Value, ops
+from ..engine import Value
 from ..engine.op import quietly
 
 FLAT = 0.04  # of the steepest slope: beyond ±4.6 for a sigmoid, and ±2.3 for tanh
-MOSTLY = 0.9
 
 
 @quietly
+def idle_share(value: Value) -> float:
+    """How much of an activation passes next to no gradient. 0 for any other node."""
+    a, name = np.asarray(value.data), value.op.name.lower() if value.op else ""
+    if name == "relu":
+        return np.count_nonzero(a == 0) / max(a.size, 1)
+    if name in ("sigmoid", "tanh"):
+        slope = 4 * a * (1 - a) if name == "sigmoid" else 1 - a * a
+        return np.count_nonzero(slope < FLAT) / max(a.size, 1)
+    return 0.0
+
+
 def condition(value: Value) -> str | None:
-    """ "non-finite", "saturated", "dead", or None for a node with nothing the matter."""
-    data = np.asarray(value.data)
-    if not np.isfinite(data).all():
+    """One of "non-finite", "saturated" and "dead", or None if nothing is the matter."""
+    if not np.isfinite(value.data).all():
         return "non-finite"
-    if not data.size:
-        return None
-    if value.op in (ops.sigmoid, ops.tanh):
-        slope = 4 * data * (1 - data) if value.op is ops.sigmoid else 1 - data * data
-        return "saturated" if np.mean(slope < FLAT) >= MOSTLY else None
-    if value.op is ops.relu and np.mean(data == 0) >= MOSTLY:
-        return "dead"
-    return None
+    if value.op and value.op.name.lower() == "relu":
+        return "dead" if idle_share(value) >= 0.9 else None  # a healthy one is half zeros
+    return "saturated" if idle_share(value) > 0.5 else None

@@ -66,11 +66,7 @@ def sizes(loss: Value) -> dict[str, int]:
         counts = [x.inputs[0].size for x in nodes if x.op in AVERAGES | {ops.total} and sources(x)]
         counts += filter(None, map(_divisor, nodes))
         return {"the batch size": counts[-1] if counts else 1}
-    first = layers[0]
-    # The data is the factor that is not a parameter. Its free axis runs over the samples.
-    data_first = first.op is not ops.matmul or not is_parameter(unmoved(first.inputs[0]))
-    data = shape_of(first.inputs[0 if data_first else 1])
-    in_rows = data_first and first.op is not rows.linear_columns
+    data, in_rows = _data(layers[0])
     features = data[-1] if in_rows or len(data) == 1 else data[-2]
     batch = int(np.prod(data)) // max(features, 1)
     return {
@@ -78,6 +74,18 @@ def sizes(loss: Value) -> dict[str, int]:
         "the number of outputs": max(layers[-1].size // max(batch, 1), 1),
         "the number of inputs": features,
     }
+
+
+def _data(first: Value) -> tuple[tuple[int, ...], bool]:
+    """The shape of what the first layer is given, and whether its samples are in rows."""
+    data_first = first.op is not ops.matmul or not is_parameter(unmoved(first.inputs[0]))
+    data = first.inputs[0 if data_first else 1]
+    return shape_of(data), data_first and first.op is not rows.linear_columns
+
+
+def sample_axis(loss: Value) -> int:
+    first = next((x for x in history(loss) if x.op in LAYERS and x.inputs), None)
+    return 0 if first is None or _data(first)[1] else -1
 
 
 def averages(loss: Value) -> bool:
@@ -184,9 +192,11 @@ class Network:
                 node.label = node.label or f"A{number.get(node, '')}"
         for i, z in enumerate(self.layers, 1):
             z.label = z.label or f"Z{i}"
-            for product in sources(z) if z.op is ops.add else []:
-                if product.op is ops.matmul:
-                    product.label = product.label or z.label  # the two have one gradient
+            for x in map(unmoved, sources(z)):
+                if x.op is ops.matmul:
+                    x.label = x.label or z.label  # the two have one gradient
+                for p in filter(is_parameter, [x, *map(unmoved, sources(x))]):
+                    p.label = p.label or f"{'b' if p is x and z.op is ops.add else 'W'}{i}"
 
     def has_kink(self) -> bool:
         """Whether some ReLU is at exactly 0."""

@@ -1,0 +1,213 @@
+"""`check_backprop`: somebody's own NumPy class, beside autograd run on their own forward pass."""
+
+from __future__ import annotations
+
+import warnings
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..engine import Value, history
+from ..engine.op import quietly
+from ..engine.recording import RECORDING, setting
+from . import names
+from .comparison import Comparison, norm
+from .explain import right_lines, verdict
+from .readout import Gradients, gradients_of, is_normalised, rounding
+from .repairs import TURNS, Repair, their_line
+from .subject import ShapeError, Subject, Weights
+from .table import listed
+from .tracing import Graph, graph
+from .trial import LOOSE_TOLERANCE, Trial
+
+SMALL = 200  # a net with fewer parameters gets more draws: its few units may all be idle in one
+
+
+@quietly
+def check_backprop(net: Any, X: Any, Y: Any) -> Comparison:
+    """Check `net.backward(X, Y)` against autograd, and name the mistake in it. `net` is not changed.
+
+    The net needs `forward(X)` and `compute_loss(prediction, Y)`. Its `backward` updates the weights
+    by `net.lr` or `net.learning_rate`, or gives the gradients, best as a dict such as {"dW1": ...}.
+    """
+    state = np.random.get_state()  # noqa: NPY002  their code may draw from it
+    try:
+        with setting(RECORDING, True), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return _Check(Subject(net, X, Y)).result()
+    finally:
+        np.random.set_state(state)  # noqa: NPY002
+
+
+class _Check:
+    def __init__(self, subject: Subject) -> None:
+        self.subject, self.obstacle = subject, None
+        self.notes = subject.notes
+        self.paths = subject.read
+
+    def result(self) -> Comparison:
+        try:
+            result = self._compared()
+        except ShapeError as error:
+            result = self._shape_failure(error.__cause__ or error)
+        if self.obstacle:
+            result.sources = "differences", "by hand"
+            self.notes.append(
+                f"Checked by central differences, as the code does not run on Values: "
+                f"{self.obstacle}."
+            )
+        result.notes += self.notes
+        return result
+
+    def _compared(self) -> Comparison:
+        subject = self.subject
+        self._find_parameters()
+        own = None
+        with suppress(ValueError, ArithmeticError):  # only the random weights decide
+            own = self._trial({path: subject.own[path] for path in self.paths})
+        size = sum(subject.own[path].size for path in self.paths)
+        self._scale_inputs()
+        trials = [self._trial(self._ordinary(seed)) for seed in range(6 if size < SMALL else 2)]
+        lead = min(trials, key=_severity)
+        if lead.wrong:
+            first = lead.wrong[0].label
+            alike = [t for t in trials if t is not lead and _first_wrong(t) == first]
+            result = verdict([lead, *alike[:2]])
+        else:
+            result = verdict([lead])
+        if own and [x.label for x in own.wrong] == result.wrong:
+            result.rows = list(own.rows.values())
+        elif result.ok:
+            self.notes.append(
+                "The table is at random weights of ordinary size. At the net's own, the two differ "
+                "through saturation or a kink, which is no mistake."
+            )
+        else:
+            self.notes.append(
+                "The table is at random weights of ordinary size, as the net's own weights hide "
+                "some of this."
+            )
+        return result
+
+    def _find_parameters(self) -> None:
+        """Those that backward has a gradient for, and any other that is named like one."""
+        subject = self.subject
+        self.paths = [p for p in subject.read if names.kind(p)] or subject.read
+        mild = {path: subject.mild[path] for path in subject.read}
+        hand = self._hand(mild)
+        self.paths = [p for p in subject.read if p in hand or names.kind(p)]
+        if not hand:
+            raise ValueError(
+                f"{subject.methods['backward']} neither changes the weights nor gives gradients "
+                f"named after them. Return a dict with {listed([f'd{p}' for p in self.paths])}."
+            )
+        if constants := [p for p in subject.read if p not in self.paths]:
+            self.notes.append(f"Taken as constant, for want of a gradient: {listed(constants)}.")
+
+    def _scale_inputs(self) -> None:
+        """Raw pixels would saturate weights of ordinary size."""
+        subject, X = self.subject, self.subject.X
+        if (size := norm(X) / X.size**0.5) > 3:
+            subject.X = X / size
+            try:
+                subject.forward({})
+            except (IndexError, TypeError):  # they are indices
+                subject.X = X
+
+    def _ordinary(self, seed: int) -> Weights:
+        rng, own = np.random.default_rng(seed), self.subject.own
+        weights = {}
+        for path in self.paths:
+            is_bias = names.kind(path) == "b"
+            scale = 0.5 if is_bias else 1.2 / max(own[path].shape, default=1) ** 0.5
+            weights[path] = (scale * rng.standard_normal(own[path].shape))[()]
+        return weights
+
+    def _hand(self, weights: Weights) -> Gradients:
+        run = self.subject.forward(weights)
+        return gradients_of(self.subject, run, self.subject.backward(run), weights)
+
+    def _trial(self, weights: Weights, hand: Gradients | None = None) -> Trial:
+        subject = self.subject
+        hand = self._hand(weights) if hand is None else hand
+        traced = graph(subject, weights)
+        self.obstacle = traced.obstacle
+        reached = set(history(traced.loss))
+        given, doubt = {}, {}
+        for path, x in traced.values.items():
+            if x in reached and (path in hand or path in weights):
+                given[x] = _known_part(traced, path, hand.get(path, np.zeros(x.shape)), weights)
+                doubt[x] = traced.doubt.get(path, 0.0) + rounding(subject, weights, path)
+        single = subject.single or traced.single
+        trial = Trial(traced.loss, given, single=single, tolerance=LOOSE_TOLERANCE, doubt=doubt)
+        if len(trial.sizes) == 1:  # there is no graph of the layers to read them from
+            outputs = np.size(subject.forward(weights).prediction)
+            shared = set(subject.X.shape) & set(subject.Y.shape) - {1}
+            batch = max(shared, default=1)
+            trial.sizes = {"the batch size": batch, "the number of outputs": outputs // batch}
+        if len(trial.wrong) > 1 and is_normalised(hand):
+            raise ValueError(
+                "backward moves every weight equally far, as Adam's first step does, so its "
+                "gradients cannot be read from the update. Return them as a dict instead."
+            )
+        return trial
+
+    def _shape_failure(self, error: BaseException) -> Comparison:
+        """Point at their line, and name the cause if one repair makes the numbers come out."""
+        subject = self.subject
+        self._scale_inputs()
+        weights = self._ordinary(0)
+        where = f"{their_line(error)} fails: {str(error).strip().split(', with gufunc')[0]}."
+        named = None
+        for turn, operand in TURNS.items():
+            with suppress(ValueError, IndexError, TypeError):
+                repair = Repair(subject, weights, turn)
+                result = verdict([self._trial(weights, self._repaired(repair, weights))])
+                if result.ok and repair.turned:
+                    spoiled = self._repaired(Repair(subject, weights, turn, poison=True), weights)
+                    trial = self._trial(weights, spoiled)
+                    a, b = repair.turned[0]
+                    lines = right_lines(trial) if trial.wrong else ""
+                    return Comparison(
+                        [
+                            row if row.ok else replace(row, actual=None)
+                            for row in trial.rows.values()
+                        ],
+                        "transpose",
+                        f"{their_line(error)} combines shapes {a} and {b}, but needs "
+                        f"{a[:: -1 if turn[0] else 1]} and {b[:: -1 if turn[1] else 1]}: with "
+                        f"{operand} operand transposed, every gradient is right."
+                        + (f" It should be {lines}." if lines else ""),
+                    )
+                if not result.ok and (result.cause != "unexplained" or not repair.turned):
+                    named = named or result
+        if named is not None:
+            named.diagnosis = f"{where} {named.diagnosis}"
+            return named
+        trial = self._trial(weights, {})
+        rows = [replace(row, actual=None, ok=False, error=np.inf) for row in trial.rows.values()]
+        needs = listed([f"d{row.name} {np.shape(row.expected)}" for row in rows], 12)
+        return Comparison(rows, "unexplained", f"{where} The shapes needed are {needs}.")
+
+    def _repaired(self, repair: Repair, weights: Weights) -> Gradients:
+        return gradients_of(self.subject, repair.run, repair.returned, weights) | repair.misfits
+
+
+def _known_part(traced: Graph, path: str, gradient: np.ndarray, weights: Weights) -> np.ndarray:
+    if path in traced.sampled and gradient.shape == weights[path].shape:
+        gradient = gradient.ravel()[traced.sampled[path]]
+    return np.array(gradient, float)
+
+
+def _first_wrong(trial: Trial) -> str | None:
+    """Its label, unless it is all zeros, which no mistake can be told from."""
+    first: Value | None = trial.wrong[0] if trial.wrong else None
+    return first.label if first is not None and trial.hand[first].any() else None
+
+
+def _severity(trial: Trial) -> tuple[int, bool, int]:
+    """Least for the trial that shows a mistake nearest the loss, and shows the most of it."""
+    right = [row.ok for row in trial.rows.values()]
+    return [*right, False].index(False), _first_wrong(trial) is None, sum(right)

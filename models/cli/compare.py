@@ -1,0 +1,131 @@
+"""`minigrad compare`: check the backward pass of a class in somebody's file."""
+
+from __future__ import annotations
+
+import argparse
+import ast
+import inspect
+import json
+import sys
+import traceback
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..gates import gate
+from ..hand import HandPerceptron
+
+if TYPE_CHECKING:
+    from minigrad import Comparison
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "target",
+        nargs="?",
+        metavar="FILE.py[:Class]",
+        help="a NumPy class with forward, compute_loss and backward (default: HandPerceptron)",
+    )
+    parser.add_argument("--data", metavar="FILE.npz", help="the arrays X and Y (default: XOR)")
+    parser.add_argument(
+        "--init",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="KEY=VALUE",
+        help="arguments for the constructor, such as hidden_size=4 or 'sizes=[2, 4, 1]'",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    settings = {}
+    for item in arguments.init:
+        key, equals, text = item.partition("=")
+        if equals and key.strip().isidentifier():
+            settings[key.strip()] = _literal(text.strip())
+        elif arguments.target is None and ".py" in item:  # the file came after --init
+            arguments.target = item
+        else:
+            raise ValueError(f"--init takes KEY=VALUE, got {item!r}")
+    path, _, name = (arguments.target or "").rpartition(":")
+    if not path or not name.isidentifier():  # no class is named, or the colon is a drive's
+        path, name = arguments.target, ""
+    data = _read(arguments.data) if arguments.data else None
+    try:
+        with redirect_stdout(sys.stderr):  # what their code prints is not part of the result
+            result = _check(path, name, settings, data)
+    except Exception as error:
+        theirs = [
+            f
+            for f in traceback.extract_tb(error.__traceback__)
+            if f.filename == str(Path(path or ""))
+        ]
+        where = (
+            f"line {theirs[-1].lineno} of {path} raised {type(error).__name__}: " if theirs else ""
+        )
+        raise ValueError(f"{where}{error}") from error
+    if arguments.json:
+        keys = ("ok", "wrong", "cause", "diagnosis", "notes")
+        print(json.dumps({key: getattr(result, key) for key in keys}))
+    else:
+        print(result)
+    return 0 if result.ok else 1
+
+
+def _check(path: str | None, name: str, settings: dict[str, Any], data: Any) -> Comparison:
+    from minigrad.check import DataMismatch, check_backprop, load_class
+
+    if path is None:
+        net = _built(HandPerceptron, {"seed": 0} | settings)
+    else:
+        net = _built(load_class(path, name or None), settings)
+    if data:
+        return check_backprop(net, *data)
+    X, Y = gate("xor")
+    one_hot = np.vstack([1 - Y, Y]).astype(float)
+    reasons = []
+    for targets in (Y, one_hot, Y[0]):
+        for layout in ((X, targets), (X.T, targets.T)):
+            try:
+                return check_backprop(net, *layout)
+            except DataMismatch as error:
+                reasons.append(str(error.__cause__).strip())
+    raise ValueError(
+        f"{type(net).__name__} does not take XOR, with its samples in columns or in rows. Pass X "
+        f"and Y with --data FILE.npz, or other sizes with --init. In columns: {reasons[0]}"
+    )
+
+
+def _built(kind: type, settings: dict[str, Any]) -> Any:
+    signature = inspect.signature(kind)
+    try:
+        signature.bind(**settings)
+    except TypeError as error:
+        required = [p for p in signature.parameters.values() if p.default is p.empty]
+        keys = [p.name for p in required if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        missing = " ".join(f"--init {key}=VALUE" for key in keys if key not in settings)
+        fix = f"Pass {missing}" if missing else f"It takes {', '.join(signature.parameters)}"
+        raise ValueError(f"{kind.__name__}: {error}. {fix}") from None
+    return kind(**settings)
+
+
+def _literal(text: str) -> Any:
+    try:
+        return ast.literal_eval(text.title() if text.lower() in ("true", "false", "none") else text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def _read(path: str) -> tuple[np.ndarray, np.ndarray]:
+    advice = "Write it with np.savez(path, X=X, Y=Y)."
+    with open(path, "rb") as file:
+        try:
+            arrays = dict(np.load(file).items())
+        except Exception as error:  # NumPy, zipfile and zlib each have their own
+            raise ValueError(f"{path} is not an .npz file of numbers. {advice}") from error
+    by_letter = {key.upper(): x for key, x in arrays.items()} | arrays
+    if not {"X", "Y"} <= set(by_letter):
+        raise ValueError(f"{path} holds {', '.join(arrays) or 'nothing'}, not X and Y. {advice}")
+    return by_letter["X"], by_letter["Y"]
