@@ -67,7 +67,7 @@ class Module:
         setattr(self, name, as_numbers(data.data if isinstance(data, Value) else data).copy())
         self._buffers = tuple(dict.fromkeys((*self._buffers, name)))
 
-    def _state(self) -> dict[str, tuple[Any, str]]:
+    def state_places(self) -> dict[str, tuple[Any, str]]:
         """For each state key, the object and the attribute that hold its array."""
         places: dict[str, tuple[Any, str]] = {}
         for name, x in self.walk():
@@ -79,16 +79,16 @@ class Module:
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """Copies of the parameters and buffers, under PyTorch's keys."""
-        return {key: np.array(getattr(*place)) for key, place in self._state().items()}
+        return {key: np.array(getattr(*place)) for key, place in self.state_places().items()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take the numbers of `state`, in this model's dtypes. On an error nothing changes."""
-        for array, place in zip(self.checked_state(state).values(), self._state().values()):
+        for array, place in zip(self.checked_state(state).values(), self.state_places().values()):
             setattr(*place, array)
 
     def checked_state(self, state: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """A copy of `state` in this model's order and dtypes, or an error if it does not fit."""
-        places = self._state()
+        places = self.state_places()
         missing = [key for key in places if key not in state]
         unexpected = [key for key in state if key not in places]
         if missing or unexpected:
