@@ -21,7 +21,7 @@ class State:
     """Lends the state to a back end as contiguous arrays, which it updates in place."""
 
     def __init__(self, model: Module, optimizer: Optimizer) -> None:
-        self.optimizer = optimizer
+        self.model, self.optimizer = model, optimizer
         named = {p: p.label or name for name, p in model.named_parameters()}
         named |= {p: p.label or f"p{i}" for i, p in enumerate(optimizer.params) if p not in named}
         self.parameters: list[Value] = list(named)

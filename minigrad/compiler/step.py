@@ -112,8 +112,7 @@ class CompiledStep:
         self._look_around()
 
     def _look_around(self) -> None:
-        roots = self.loss_fn, self.model, self.optimizer
-        surroundings = Surroundings(roots, [*self._state.parameters, *self._state.read()])
+        surroundings = Surroundings(self.loss_fn, self._state)
         for module in surroundings.modules:
             if getattr(module, "eager_only", False):
                 raise refusal(f"{type(module).__name__} is for eager training only", None)

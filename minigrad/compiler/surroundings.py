@@ -21,6 +21,7 @@ import numpy as np
 from ..engine import Op, Value
 from ..nn import Module
 from ..optim import Optimizer
+from .state import State
 
 _PLAIN = (int, float, str, bytes, type(None), np.generic, np.dtype)
 _OPTIMIZER_INPUTS = {"lr", "steps", "counts", "state", "_flat", "_layout"}
@@ -58,11 +59,13 @@ def _names_in(code: CodeType) -> Iterator[str]:
 
 
 class Surroundings:
-    """A snapshot of what can be reached from `roots` by the names that their code mentions."""
+    """A snapshot of what can be reached from the step by the names that its code mentions."""
 
-    def __init__(self, roots: Iterable[Any], inputs: Iterable[Any]) -> None:
-        """`inputs` are the Values and arrays that the program reads afresh."""
-        roots, self._inputs = list(roots), {id(x) for x in inputs}
+    def __init__(self, loss_fn: Any, state: State) -> None:
+        roots = [loss_fn, state.model, state.optimizer]
+        # The program reads these afresh.
+        self._parameters = {id(p) for p in state.parameters}
+        self._buffers = {(id(table), name) for table, name in state.entries}
         self._names = {"forward", "__call__", "step", "update"}
         known = 0
         while known < len(self._names):  # code that is found late may name what was passed over
@@ -77,7 +80,7 @@ class Surroundings:
         self._attributes: list[tuple[Any, str]] = []
         self._entries: list[tuple[dict[Any, Any], Any]] = []
         self._containers: list[Any] = []
-        seen, waiting = set(self._inputs), list(roots)
+        seen, waiting = set(self._parameters), list(roots)
         for x in waiting:
             if not isinstance(x, _PLAIN) and id(x) not in seen:
                 seen.add(id(x))
@@ -132,7 +135,8 @@ class Surroundings:
         members = getattr(x, "__dict__", {})
         if isinstance(x, Module):
             self.modules.append(x)
-            return [members]
+            self._containers += [members, members.values()]
+            return [members[name] for name in members if (id(members), name) not in self._buffers]
         if isinstance(x, Optimizer):
             return self._watch(x, members.keys() - _OPTIMIZER_INPUTS)
         slots = {name for kind in type(x).__mro__ for name in getattr(kind, "__slots__", ())}

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..engine import TABLE, Op, Value, history, ops
-from ..engine.op import Data
+from ..engine.op import Data, shape_of
 from ..engine.recording import RECORDING, setting
 from ..engine.value import node
 from ..symbolic.tracer import Symbol, Trace, TraceError, example_of
@@ -29,6 +29,14 @@ class StepTrace(Trace):
         super().__init__()
         self.places: dict[Symbol, Place] = {}
         self.closed = ""  # why its symbols may not be used
+        self.shapes_only = False
+
+    def evaluate(self, op: Op, *examples: Data) -> Data:
+        if not (self.shapes_only and op.elementwise and any(map(shape_of, examples))):
+            return super().evaluate(op, *examples)
+        corners = [x[(slice(1),) * x.ndim] if shape_of(x) else x for x in examples]
+        shape = np.broadcast_shapes(*map(shape_of, examples))
+        return np.broadcast_to(super().evaluate(op, *corners), shape)
 
     def apply(self, op: Op, operands: tuple[Data, ...]) -> Data:
         for x in operands:
@@ -176,6 +184,7 @@ def _trace(call: Call) -> TracedStep:
             optimizer.lr = rate
         loss = _checked_loss(call, passed)
         loss.backward()
+        trace.shapes_only = True  # an update checks nothing, and its examples would fill memory
         optimizer.step()
         after, counted = state.read(), [optimizer.steps, *optimizer.counts]
     trace.closed = "it keeps a result from one call to the next. Only parameters can carry over."

@@ -144,13 +144,17 @@ class Trace:
         """Whether to write down the rows inside `op` in place of `op` itself."""
         return op.composite
 
+    @quietly
+    def evaluate(self, op: Op, *examples: Data) -> Data:
+        return settled(op(*examples))
+
     def apply(self, op: Op, operands: tuple[Data, ...]) -> Data:
         operands = tuple(as_numbers(x) if isinstance(x, list) else x for x in operands)
         if self.opens(op):
             return op.forward(*operands)
         key = (op, *map(_identity_of, operands))
         if key not in self._known:
-            example = settled(quietly(op)(*map(example_of, operands)))
+            example = self.evaluate(op, *map(example_of, operands))
             symbol = self.symbol_type(self, op, operands, example)
             if (simpler := simplified(symbol)) is not symbol:
                 return simpler

@@ -1,6 +1,10 @@
-class Unsupported(Exception):
-    pass
+"""The native back end: the whole training loop as machine code, made by LLVM.
 
+`plan` lays the arrays out and fuses lines into kernels. `kernels` and `products` write each kernel
+as `loops` over vectors, with the arithmetic of `maths`, in the text of `ir`. `jit` runs the result.
+"""
 
-def NativeExecutable(program):
-    raise Unsupported("not yet")
+from .jit import NativeExecutable
+from .memory import Unsupported
+
+__all__ = ["NativeExecutable", "Unsupported"]

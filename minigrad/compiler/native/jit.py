@@ -1,0 +1,104 @@
+"""The runtime: wrapping the kernels in the loop over steps, compiling that, and calling it."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+from functools import cache, lru_cache
+from typing import Any
+
+import llvmlite.binding as llvm
+import numpy as np
+
+from ..program import Program
+from .ir import Index
+from .loops import Loops
+from .memory import Target, Unsupported
+from .plan import Plan
+
+# The function is given a tuple of arrays, and finds their memory itself: asking NumPy for each
+# address would take longer than a small step. An array's first field is its data pointer.
+_FIRST_ITEM, _DATA_POINTER = tuple.__basicsize__, object.__basicsize__
+_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p, ctypes.c_int64)
+_compiling = threading.Lock()
+
+
+class NativeExecutable:
+    def __init__(self, program: Program) -> None:
+        if ctypes.sizeof(ctypes.c_void_p) != 8:
+            raise Unsupported("the native back end needs a 64-bit Python")
+        plan = Plan(program, target())
+        self.source = _module_text(plan)
+        with _compiling:
+            self._engine, self._train = _machine_code(self.source, plan.target)
+        self._arena = plan.arena.filled()
+        self._arena_address = self._arena.ctypes.data
+
+    def __call__(self, steps: int, arrays: tuple[np.ndarray, ...]) -> bool:
+        return bool(self._train(arrays, self._arena_address, steps))  # ctypes releases the GIL
+
+
+def target() -> Target:
+    """This machine's CPU. MINIGRAD_CPU=generic uses only what every CPU of its family has."""
+    return Target("generic", "") if os.environ.get("MINIGRAD_CPU") == "generic" else _host()
+
+
+@cache
+def _host() -> Target:
+    return Target(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+
+
+def _module_text(plan: Plan) -> str:
+    code = Loops(plan.target)
+
+    def memory_of(slot: int) -> str:
+        item = code.value(f"getelementptr i8, ptr %arrays, i64 {_FIRST_ITEM + 8 * slot}")
+        array = code.value(f"load ptr, ptr {item}")
+        field = code.value(f"getelementptr i8, ptr {array}, i64 {_DATA_POINTER}")
+        return code.value(f"load ptr, ptr {field}")
+
+    def step(number: Index, _: object) -> None:
+        for buffer in plan.lent:
+            if buffer.streamed:
+                code.bases[buffer] = code.moved(
+                    code.bases[buffer], buffer.dtype, number, buffer.size
+                )
+        for kernel in plan.body:
+            code.do(f"; {type(kernel).__name__} of {[view.shape for view in kernel.reads()]}")
+            kernel.write(code)
+        code.do(f"store i64 {code.plus(number, 1)}, ptr {finished}")
+
+    code.do("%scratch = alloca [3 x ptr]")
+    finished = memory_of(0)
+    code.bases = {buffer: memory_of(buffer.slot or 0) for buffer in plan.lent}
+    for kernel in plan.before:
+        kernel.write(code)
+    code.loop("%steps", 1, step)
+    width = 8 * plan.target.vector_bytes  # or LLVM halves 512-bit vectors on Intel's CPUs
+    return "\n".join(
+        [
+            *code.declarations,
+            "define i32 @train(ptr %arrays, ptr noalias align 64 %arena, i64 %steps) nounwind",
+            f'    "prefer-vector-width"="{width}" "min-legal-vector-width"="{width}" {{',
+            "entry:",
+            *code.lines,
+            "  ret i32 1\nfailed:\n  ret i32 0\n}\n",
+        ]
+    )
+
+
+@lru_cache(maxsize=64)
+def _machine_code(text: str, cpu: Target) -> tuple[Any, Any]:
+    """The engine that owns the code, and the function. The text is already as we want it, so
+    LLVM's optimiser is skipped: only its code generator runs."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    machine = llvm.Target.from_default_triple().create_target_machine(
+        cpu.cpu, cpu.features, opt=2, jit=True
+    )
+    module = llvm.parse_assembly(text, llvm.create_context())
+    module.verify()
+    engine = llvm.create_mcjit_compiler(module, machine)
+    engine.finalize_object()
+    return engine, _SIGNATURE(engine.get_function_address("train"))

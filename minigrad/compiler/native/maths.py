@@ -1,0 +1,136 @@
+"""The elementwise rows on vectors. exp, log and tanh are within a few ulp, and follow NumPy at the ends."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ...engine import Op, ops
+from .ir import INT32, Vector
+
+# ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
+_LN2 = {4: (0.693359375, -2.1219444005469058e-4), 8: (0.6931471803691238, 1.9082149292705877e-10)}
+
+
+def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
+    """c0 + c1 x + c2 x² + ..., summed in pairs so that the multiplications overlap."""
+    terms: list[Vector | float] = list(coefficients)
+    while len(terms) > 1:
+        pairs = [x * high + low for low, high in zip(terms[::2], terms[1::2])]
+        terms = [*pairs, *terms[2 * len(pairs) :]]
+        x = x * x if len(terms) > 1 else x
+    return x.lift(terms[0])
+
+
+def _bits(x: Vector) -> Vector:
+    return x.reinterpreted(np.dtype(f"i{x.dtype.itemsize}"))
+
+
+def _two_to(n: Vector, dtype: np.dtype) -> Vector:
+    info = np.finfo(dtype)
+    return ((n + (info.maxexp - 1)) << info.nmant).reinterpreted(dtype)
+
+
+def _reduced(x: Vector) -> tuple[Vector, Vector]:
+    """The integer n and the small q with e^x = 2^n (1 + q)."""
+    high, low = _LN2[x.dtype.itemsize]
+    rounder = x.lift(1.5 * 2.0 ** np.finfo(x.dtype).nmant)  # adding it leaves n in the last bits
+    shifted = x * (1 / math.log(2)) + rounder
+    n = shifted - rounder
+    r = x - n * high - n * low
+    degree = 7 if x.dtype.itemsize == 4 else 13
+    series = _polynomial(r, [1 / math.factorial(k) for k in range(2, degree + 1)])
+    return _bits(shifted) - _bits(rounder), r * r * series + r
+
+
+def _at_most(x: Vector, limit: float) -> Vector:
+    return (x > limit).choose(limit, x)  # NaN passes
+
+
+def exp(x: Vector) -> Vector:
+    reach = 110.0 if x.dtype.itemsize == 4 else 760.0  # past it the result is 0 or inf
+    n, q = _reduced(_at_most((x < -reach).choose(-reach, x), reach))
+    # 2^n in two factors, since near the ends it is not a float although the result is.
+    half = n >> 1
+    scale = _two_to(half, x.dtype)
+    return (q * scale + scale) * _two_to(n - half, x.dtype)
+
+
+def tanh(x: Vector) -> Vector:
+    n, q = _reduced(2 * _at_most(abs(x), 20.0))
+    scale = _two_to(n, x.dtype)
+    grown = q * scale + (scale - 1)  # e^2x - 1, without cancellation near 0
+    return (grown / (grown + 2)).intrinsic("copysign", x)
+
+
+def log(x: Vector) -> Vector:
+    info, (high, low) = np.finfo(x.dtype), _LN2[x.dtype.itemsize]
+    subnormal = x < float(info.tiny)
+    bits = _bits(subnormal.choose(x * 2.0**info.nmant, x))
+    # x = 2^n (1 + f), with 1 + f between √½ and √2.
+    n = (bits - _bits(x.lift(math.sqrt(0.5)))) >> info.nmant
+    f = (bits - (n << info.nmant)).reinterpreted(x.dtype) - 1
+    n = n.astype(INT32).astype(x.dtype) - subnormal.choose(x.lift(float(info.nmant)), 0.0)
+    # ln(1 + f) = 2 artanh(s)
+    s = f / (f + 2)
+    z, terms = s * s, 4 if x.dtype.itemsize == 4 else 10
+    series = z * _polynomial(z, [2 / (2 * k + 3) for k in range(terms)])
+    result = n * high + (f - (s * (f - series) - n * low))
+    special = x.equals(0).choose(-math.inf, (x < 0).choose(math.nan, x))
+    return ((x > 0) & (x < math.inf)).choose(result, special)
+
+
+def log1p(x: Vector) -> Vector:
+    rounded = 1 + x
+    lost = (x - (rounded - 1)) / rounded
+    return log(rounded) + lost.equals(lost).choose(lost, 0.0)
+
+
+def constant_power(x: Vector, exponent: float) -> Vector:
+    """The powers that need no call to the C library, which takes one element at a time."""
+    if exponent == 0.5:
+        return x.intrinsic("sqrt")
+    result = x if exponent else x.lift(1.0)
+    for _ in range(int(abs(exponent)) - 1):
+        result = result * x
+    return 1 / result if exponent < 0 else result
+
+
+CONSTANT_POWERS = (-2, -1, 0, 0.5, 1, 2, 3, 4)
+
+FUNCTIONS: dict[Op, Callable[..., Vector]] = {
+    ops.add: operator.add,
+    ops.subtract: operator.sub,
+    ops.multiply: operator.mul,
+    ops.divide: operator.truediv,
+    ops.negative: operator.neg,
+    ops.power: lambda a, b: a.intrinsic("pow", b),
+    ops.exp: exp,
+    ops.log: log,
+    ops.log1p: log1p,
+    ops.tanh: tanh,
+    ops.sqrt: lambda x: x.intrinsic("sqrt"),
+    ops.sin: lambda x: x.intrinsic("sin"),
+    ops.cos: lambda x: x.intrinsic("cos"),
+    ops.absolute: abs,
+    ops.sign: lambda x: (x > 0).choose(1, (x < 0).choose(-1, x)),
+    ops.maximum: lambda a, b: a.differs(a).choose(a, (a > b).choose(a, b)),
+    ops.minimum: lambda a, b: a.differs(a).choose(a, (a < b).choose(a, b)),
+    ops.where: Vector.choose,
+    ops.gate: lambda x, mask: mask.choose(x, 0),
+    ops.keep_zero: lambda factor, x: (factor.equals(0) & x.differs(x)).choose(0, x),
+    ops.less: operator.lt,
+    ops.less_equal: operator.le,
+    ops.greater: operator.gt,
+    ops.greater_equal: operator.ge,
+    ops.equal: Vector.equals,
+    ops.not_equal: Vector.differs,
+    ops.both: operator.and_,
+    ops.either: operator.or_,
+    ops.cast: lambda x: x,  # every result is converted to its line's dtype
+}
+# Each reduction as the row that combines two elements.
+REDUCTIONS = {ops.total: ops.add, ops.largest: ops.maximum, ops.smallest: ops.minimum}

@@ -1,0 +1,164 @@
+"""Both back ends give the eager step's numbers."""
+
+import os
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import minigrad as mg
+from minigrad import Value, nn, optim
+from minigrad.compiler.native import jit
+from minigrad.compiler.native.memory import Target
+from tests.cases import CASES, graphs
+
+from .twins import Holder, Twins
+
+DTYPES = st.sampled_from([np.float32, np.float64])
+WIDTHS = st.sampled_from([1, 2, 3, 10, 17, 33])
+FEW = max(3, settings().max_examples // 8)
+
+
+def check_case(case, dtype, backend):
+    model = Holder(case.values(dtype))
+    optimizer = optim.SGD(model.parameters(), 1.0)  # so that each gradient shows in full
+    Twins(lambda m: case.loss(*m.values), model, optimizer, backend).check()
+
+
+@pytest.mark.parametrize("name", sorted(CASES))
+@settings(max_examples=FEW)
+@given(data=st.data(), dtype=DTYPES)
+def test_every_row(name, data, dtype):
+    case = data.draw(CASES[name])
+    for backend in "numpy", "native":
+        check_case(case, dtype, backend)
+
+
+@given(case=graphs(), dtype=DTYPES)
+def test_random_graphs(case, dtype):
+    for backend in "numpy", "native":
+        check_case(case, dtype, backend)
+
+
+@st.composite
+def trainings(draw):
+    sizes, dtype = draw(st.lists(WIDTHS, min_size=2, max_size=4)), draw(DTYPES)
+    rng, batch = np.random.default_rng(draw(st.integers(0, 999))), draw(WIDTHS)
+    loss = draw(st.sampled_from([nn.mse, nn.bce, nn.bce_with_logits, nn.cross_entropy]))
+    columns = loss is not nn.cross_entropy and draw(st.booleans())
+    activation = draw(st.sampled_from(list(nn.ACTIVATIONS)))
+    output = "sigmoid" if loss is nn.bce else None
+    model = nn.MLP(sizes, activation, output, seed=rng, dtype=dtype, columns=columns)
+    X, Y = rng.standard_normal((batch, sizes[0])), rng.random((batch, sizes[-1]))
+    if loss is nn.cross_entropy:
+        Y = Y.argmax(1)
+    decay = draw(st.sampled_from([0, 0.1]))
+    if draw(st.booleans()):
+        # With the usual eps, Adam turns the rounding of a near-zero gradient into a full step.
+        optimizer = optim.Adam(model.parameters(), 0.05, eps=1e-2, weight_decay=decay)
+    else:
+        optimizer = optim.SGD(model.parameters(), 0.05, draw(st.sampled_from([0, 0.9])), decay)
+    return (lambda m, X, Y: loss(m(X), Y), model, optimizer), (X.T, Y.T) if columns else (X, Y)
+
+
+def without_avx512():
+    host = jit.target()
+    features = [f for f in host.features.split(",") if "avx512" not in f and "avx10" not in f]
+    return Target("generic", ",".join(features))
+
+
+@pytest.mark.parametrize("machine", ["numpy", "host", "narrower", "generic"])
+@settings(max_examples=2 * settings().max_examples // 5)
+@given(training=trainings())
+def test_random_mlps(machine, training):
+    parts, data = training
+    with patch.dict(os.environ, MINIGRAD_CPU=machine):
+        cpu = without_avx512() if machine == "narrower" else jit.target()
+    with patch.object(jit, "target", lambda: cpu):
+        twins = Twins(*parts, "numpy" if machine == "numpy" else "native")
+        twins.check(*data)
+        twins.check(*data, steps=3)
+    assert machine != "generic" or '"prefer-vector-width"="128"' in twins.step.source
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_products_large_enough_for_blas(backend, dtype):
+    rng = np.random.default_rng(0)
+    model = nn.MLP([301, 170, 133, 7], "tanh", seed=0, dtype=dtype)
+    optimizer = optim.SGD(model.parameters(), 0.1, 0.9)
+    twins = Twins(lambda m, X, Y: nn.cross_entropy(m(X), Y), model, optimizer, backend)
+    twins.check(rng.standard_normal((101, 301)), rng.integers(7, size=101), steps=3)
+    assert backend == "numpy" or "BlasProduct" in twins.step.source
+
+
+EXPRESSIONS = {
+    "rows of a table": lambda W, X, i: W[i] * X[:, :1],
+    "one of each row": lambda W, X, i: (X @ W.T)[np.arange(len(i)), i],
+    "columns": lambda W, X, i: W.T[:, i],
+    "separated indices": lambda W, X, i: mg.stack([W, -W], 2)[i, 1:, 0],
+    "reversed and stepped": lambda W, X, i: W[::-1, ::2] * W[:, 1:2],
+    "joined": lambda W, X, i: mg.concatenate([W.T, X.T, W.T], 1).reshape(3, -1).var(0),
+    "batched product": lambda W, X, i: mg.stack([W, W * W]) @ X.T,
+    "a matrix and its transpose": lambda W, X, i: (W.T @ W) * (X.T @ W[i]).T,
+    "masks on data": lambda W, X, i: mg.where((X > 0) & ~(X > 1) | (X < -2), X * W[0], i[:, None]),
+    "integer arithmetic": lambda W, X, i: W[abs(i - 3) * -1],
+    "a derivative in the loss": lambda W, X, i: mg.grad(lambda x: (x @ W.T).tanh().sum())(
+        Value(X, requires_grad=False)
+    ),
+    "ties": lambda W, X, i: mg.maximum(W, W[0]).max(0) + mg.stack([W, W]).min((0, 1)),
+    "a long sum": lambda W, X, i: (W.reshape(-1, 1) * X.reshape(-1)).mean(),
+}
+
+
+@pytest.mark.parametrize("name", EXPRESSIONS)
+def test_expressions_wider_than_a_vector(backend, name):
+    rng = np.random.default_rng(0)
+    model = Holder([Value(rng.standard_normal((19, 21)).astype(np.float32) / 4)])
+
+    def loss(m, X, i):
+        return EXPRESSIONS[name](m.values[0], X, i).sin().mean()
+
+    twins = Twins(loss, model, optim.SGD(model.parameters(), 1.0), backend)
+    for _ in range(2):
+        twins.check(rng.standard_normal((43, 21), np.float32), rng.integers(19, size=43), steps=2)
+
+
+def test_minibatches(backend):
+    rng = np.random.default_rng(0)
+    X, Y = rng.integers(256, size=(50, 19), dtype=np.uint8), rng.integers(3, size=50)
+    model = nn.MLP([19, 5, 3], seed=0, dtype=np.float32)
+    optimizer = optim.SGD(model.parameters(), 0.1)
+    twins = Twins(lambda m, X, Y: nn.cross_entropy(m(X / 255), Y), model, optimizer, backend)
+    batches = rng.integers(50, size=(6, 7))
+    losses = twins.step.run_batches(X, Y, batches=batches)
+    twins.assert_close(losses, [twins.eager(X[rows], Y[rows]) for rows in batches])
+    twins.assert_same_state()
+    assert twins.step.run_batches(X, Y, batches=batches, losses=False) is None
+    for rows in batches:
+        twins.eager(X[rows], Y[rows])
+    twins.assert_same_state()
+
+
+def test_updates_that_read_each_other(backend):
+    def loss(m):
+        a, b = m.values
+        a.data, b.data = b.data * 1.5, a.data.T
+        return (a @ b).sin().sum()
+
+    rng = np.random.default_rng(0)
+    model = Holder([Value(rng.random((5, 5))), Value(rng.random((5, 5)))])
+    Twins(loss, model, optim.SGD(model.parameters()[:1], 0.01), backend).check(steps=3)
+
+
+def test_operations_of_ones_own():
+    cube = mg.define_op("cube", lambda x: x**3, lambda g, out, x: g * 3 * x**2)
+    arctan = mg.define_op("arctan", np.arctan, lambda g, out, x: g / (1 + x * x))
+    running = mg.define_op("cumsum", np.cumsum, lambda g, out, x: np.tril(np.ones((3, 3))).T @ g)
+    for op, served_by in (cube, "native"), (arctan, "numpy"), (running, "numpy"):
+        model = Holder([Value([0.3, -0.2, 0.9])])
+        optimizer = optim.SGD(model.parameters(), 0.1)
+        twins = Twins(lambda m, op=op: op(m.values[0]).sum(), model, optimizer, "auto")
+        twins.check(steps=3)
+        assert twins.step.backend == served_by
