@@ -184,7 +184,7 @@ class _MLP(BaseEstimator):
         error, alpha = self._error, float(self.alpha)
 
         def loss(output: Value, target: Any) -> Value:
-            penalty = alpha / 2 / len(target) * sum((w * w).sum() for w in weights) if alpha else 0
+            penalty = alpha / 2 / len(target) * sum((w**2).sum() for w in weights) if alpha else 0
             return error(output, target) + penalty
 
         history = fit(

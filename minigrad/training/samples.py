@@ -56,7 +56,7 @@ def as_held_out(model: nn.Module, validation: Any, training_X: Any) -> Pair:
 
 
 def _checked(data: Any, name: str) -> np.ndarray:
-    names = getattr(data, "columns", None)
+    names = getattr(data, "columns", None) if hasattr(data, "iloc") else None
     if names is None:
         array = _numbers(data_of(data), name)
     else:  # converted whole, a table of mixed types would become Python objects
