@@ -13,10 +13,12 @@ from ..engine import Value, history
 from ..engine.op import quietly
 from ..engine.recording import RECORDING, setting
 from . import names
-from .comparison import Comparison, norm
-from .explain import right_lines, verdict
+from .comparison import Comparison, Row, norm
+from .explain import verdict
+from .network import BATCH, OUTPUTS
+from .wording import right_lines
 from .readout import Gradients, gradients_of, is_normalised, rounding
-from .repairs import TURNS, Repair, their_line
+from .repairs import TURNS, Repair, Turn, their_line
 from .subject import ShapeError, Subject, Weights
 from .table import listed
 from .tracing import Graph, graph
@@ -27,7 +29,7 @@ SMALL = 200  # a net with fewer parameters gets more draws: its few units may al
 
 @quietly
 def check_backprop(net: Any, X: Any, Y: Any) -> Comparison:
-    """Check `net.backward(X, Y)` against autograd, and name the mistake in it. `net` is not changed.
+    """Check `net.backward(X, Y)` against autograd, on a copy, and name the mistake in it.
 
     The net needs `forward(X)` and `compute_loss(prediction, Y)`. Its `backward` updates the weights
     by `net.lr` or `net.learning_rate`, or gives the gradients, best as a dict such as {"dW1": ...}.
@@ -43,7 +45,8 @@ def check_backprop(net: Any, X: Any, Y: Any) -> Comparison:
 
 class _Check:
     def __init__(self, subject: Subject) -> None:
-        self.subject, self.obstacle = subject, None
+        self.subject = subject
+        self.obstacle: str | None = None
         self.notes = subject.notes
         self.paths = subject.read
 
@@ -146,7 +149,7 @@ class _Check:
             outputs = np.size(subject.forward(weights).prediction)
             shared = set(subject.X.shape) & set(subject.Y.shape) - {1}
             batch = max(shared, default=1)
-            trial.sizes = {"the batch size": batch, "the number of outputs": outputs // batch}
+            trial.sizes = {BATCH: batch, OUTPUTS: outputs // batch}
         if len(trial.wrong) > 1 and is_normalised(hand):
             raise ValueError(
                 "backward moves every weight equally far, as Adam's first step does, so its "
@@ -156,43 +159,52 @@ class _Check:
 
     def _shape_failure(self, error: BaseException) -> Comparison:
         """Point at their line, and name the cause if one repair makes the numbers come out."""
-        subject = self.subject
         self._scale_inputs()
         weights = self._ordinary(0)
-        where = f"{their_line(error)} fails: {str(error).strip().split(', with gufunc')[0]}."
-        named = None
-        for turn, operand in TURNS.items():
-            with suppress(ValueError, IndexError, TypeError):
-                repair = Repair(subject, weights, turn)
-                result = verdict([self._trial(weights, self._repaired(repair, weights))])
-                if result.ok and repair.turned:
-                    spoiled = self._repaired(Repair(subject, weights, turn, poison=True), weights)
-                    trial = self._trial(weights, spoiled)
-                    a, b = repair.turned[0]
-                    lines = right_lines(trial) if trial.wrong else ""
-                    return Comparison(
-                        [
-                            row if row.ok else replace(row, actual=None)
-                            for row in trial.rows.values()
-                        ],
-                        "transpose",
-                        f"{their_line(error)} combines shapes {a} and {b}, but needs "
-                        f"{a[:: -1 if turn[0] else 1]} and {b[:: -1 if turn[1] else 1]}: with "
-                        f"{operand} operand transposed, every gradient is right."
-                        + (f" It should be {lines}." if lines else ""),
-                    )
-                if not result.ok and (result.cause != "unexplained" or not repair.turned):
-                    named = named or result
-        if named is not None:
-            named.diagnosis = f"{where} {named.diagnosis}"
-            return named
+        for turn in TURNS:
+            with suppress(ValueError, IndexError, TypeError):  # this repair does not help
+                if (result := self._after_repair(weights, turn, error)) is not None:
+                    return result
         trial = self._trial(weights, {})
-        rows = [replace(row, actual=None, ok=False, error=np.inf) for row in trial.rows.values()]
+        rows = [_unknown(row) for row in trial.rows.values()]
         needs = listed([f"d{row.name} {np.shape(row.expected)}" for row in rows], 12)
-        return Comparison(rows, "unexplained", f"{where} The shapes needed are {needs}.")
+        return Comparison(rows, "unexplained", f"{_failure(error)} The shapes needed are {needs}.")
+
+    def _after_repair(
+        self, weights: Weights, turn: Turn, error: BaseException
+    ) -> Comparison | None:
+        repair = Repair(self.subject, weights, turn)
+        trial = self._trial(weights, self._repaired(repair, weights))
+        if repair.turned:
+            poisoned = Repair(self.subject, weights, turn, poison=True)
+            spoiled = self._trial(weights, self._repaired(poisoned, weights))
+            if _severity(spoiled)[0] < _severity(trial)[0]:  # the repair puts the first one right
+                first, (a, b) = spoiled.wrong[0], repair.turned[0]
+                needed = [shape[::-1] if turned else shape for shape, turned in zip((a, b), turn)]
+                lines = right_lines(spoiled, first)
+                return Comparison(
+                    [row if row.ok else _unknown(row) for row in spoiled.rows.values()],
+                    "transpose",
+                    f"{their_line(error)} has shapes {a} and {b} but needs {needed[0]} and "
+                    f"{needed[1]}: with {TURNS[turn]} operand transposed, d{first.label} is right."
+                    + f" It should be {lines}."
+                    * bool(lines),
+                )
+        result = verdict([trial])
+        if result.ok or (repair.turned and result.cause == "unexplained"):
+            return None
+        return replace(result, diagnosis=f"{_failure(error)} {result.diagnosis}")
 
     def _repaired(self, repair: Repair, weights: Weights) -> Gradients:
         return gradients_of(self.subject, repair.run, repair.returned, weights) | repair.misfits
+
+
+def _failure(error: BaseException) -> str:
+    return f"{their_line(error)} fails: {str(error).strip().split(', with gufunc')[0]}."
+
+
+def _unknown(row: Row) -> Row:
+    return replace(row, actual=None, error=np.inf, ok=False)
 
 
 def _known_part(traced: Graph, path: str, gradient: np.ndarray, weights: Weights) -> np.ndarray:

@@ -23,6 +23,12 @@ def distance(a: Data, b: Data) -> float:
     return norm(np.where(a == b, 0.0, a - b))  # equal infinities agree
 
 
+def ratio(a: Data, b: Data) -> float:
+    """The k that brings k b closest to a."""
+    size = norm(b)
+    return float(np.vdot(a, b / size) / size) if 0 < size < np.inf else np.nan
+
+
 def relative_error(a: Data, b: Data) -> float:
     """‖a - b‖ over the larger norm. Unlike an absolute error, small gradients cannot hide in it."""
     if np.shape(a) != np.shape(b):

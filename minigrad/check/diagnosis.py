@@ -15,7 +15,7 @@ from ..engine.recording import RECORDING, setting
 from .comparison import norm
 from .hand import graph_of
 from .health import condition, idle_share
-from .network import Network, is_parameter, sample_axis
+from .network import Network, is_parameter
 from .table import Table
 
 LEARNED = 0.1  # below this loss, flat units and small gradients are signs of success
@@ -167,7 +167,7 @@ def _idle_units(network: Network, learned: bool) -> Iterator[Finding]:
     for a, activation in network.activations.items():
         if a in network.gradients:
             groups.setdefault(a if a.size > 1 else activation.name, []).append(a)
-    axis = sample_axis(network.loss)
+    axis = network.sample_axis
     for a, *others in groups.values():
         z, kind = a.inputs[0], network.activations[a].name
         name = kind if others or a.label == "A" else a.label

@@ -11,7 +11,7 @@ import numpy as np
 from ..engine import Value, history
 from ..engine.data import as_numbers
 from ..engine.graph import data_of
-from ..engine.op import quietly
+from ..engine.op import dtype_of, quietly
 from ..engine.recording import RECORDING, setting
 from .comparison import Comparison
 from .explain import verdict
@@ -52,7 +52,7 @@ def compare(loss: Value, hand: Mapping[Any, Any]) -> Comparison:
         if node in given:
             raise ValueError(f"hand has two gradients for {node.label}")
         given[node] = as_numbers(data_of(gradient))
-    single = any(x.dtype == np.float32 for x in (*nodes, *given.values()))
+    single = any(dtype_of(x) == np.float32 for x in (*nodes, *given.values()))
     with setting(RECORDING, True):
         return verdict([Trial(loss, {x: g.astype(float) for x, g in given.items()}, single=single)])
 

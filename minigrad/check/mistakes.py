@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import combinations, product
-from typing import Any
 
 import numpy as np
 
@@ -17,86 +16,8 @@ from ..engine import Value, ops
 from ..engine.graph import data_of, fitted
 from ..engine.op import Data, shape_of
 from .activations import COMMON, Activation
-from .network import Network, is_parameter, unmoved
-
-
-def name_of(x: Any) -> str:
-    if isinstance(x, Value) and x.label:
-        return x.label
-    if isinstance(x, Value) and x.requires_grad:
-        if x.op is ops.transpose:
-            return transposed_name(x.inputs[0])
-        inner = [p for p in x.inputs if isinstance(p, Value) and p.requires_grad]
-        return inner[0].label or "A" if len(inner) == 1 else "A"
-    return "X"
-
-
-def transposed_name(x: Any) -> str:
-    name = name_of(x)
-    return name.removesuffix(".T") if name.endswith(".T") else f"{name}.T"
-
-
-@dataclass(frozen=True)
-class Step:
-    """One step of the backward pass: from the gradient of `node` to that of one of its inputs.
-
-    With no `position`, it stands for the finished gradient of `node` itself.
-    """
-
-    network: Network
-    node: Any
-    position: int | None = None
-
-    @property
-    def target(self) -> Value:
-        return self.node if self.position is None else self.node.inputs[self.position]
-
-    @property
-    def g(self) -> Data:
-        return self.network.gradients[self.node]
-
-    @property
-    def right(self) -> Data:
-        return self.g if self.position is None else self.network.edges[self.node, self.position]
-
-    @property
-    def activation(self) -> Activation | None:
-        return None if self.position is None else self.network.activations.get(self.node)
-
-    @property
-    def other(self) -> Any:
-        """The other factor, if this step goes through a product of matrices."""
-        if self.position is not None and self.node.op is ops.matmul:
-            return self.node.inputs[1 - self.position]
-        return None
-
-    @property
-    def summed_axes(self) -> tuple[int, ...]:
-        """The axes along which a parameter was broadcast in a sum."""
-        if self.position is None or self.node.op is not ops.add:
-            return ()
-        shape = (1,) * (self.node.ndim - self.target.ndim) + self.target.shape
-        axes = tuple(i for i, n in enumerate(self.node.shape) if n != shape[i])
-        return axes if is_parameter(unmoved(self.target)) else ()
-
-    @property
-    def formula(self) -> str | None:
-        """The right line, in NumPy."""
-        g, target = f"d{name_of(self.node)}", unmoved(self.target)
-        if self.activation:
-            slope = self.activation.formula.format(z=name_of(target), a=name_of(self.node))
-            line = slope if self.activation.axis is not None else f"{g} * {slope}"
-        elif self.other is not None and self.target.ndim == len(shape_of(self.other)) == 2:
-            factors = [g, transposed_name(self.other)]
-            if flipped := self.target.op is ops.transpose:
-                factors = [f"{g}.T", name_of(self.other)]
-            line = " @ ".join(factors[:: -1 if self.position != flipped else 1])
-        elif axes := self.summed_axes:
-            keepdims = ", keepdims=True" * (target.ndim == self.node.ndim)
-            line = f"np.sum({g}, axis={axes[0] if len(axes) == 1 else axes}{keepdims})"
-        else:
-            return None
-        return f"d{name_of(target)} = {line}"
+from .network import is_parameter, unmoved
+from .steps import Step, name_of, transposed_name
 
 
 @dataclass(frozen=True)
@@ -154,7 +75,7 @@ def derivative_of_the_wrong_value(step: Step) -> Iterator[Guess]:
             words = f"takes the derivative of the {f.name} at {name}, where it needs {name_of(z)}"
             yield Guess(words, step.g * f.slope(x))
             if f.slope_from_output:
-                words = f"computes {f.formula.format(a=name)}, which holds only for {name_of(a)}"
+                words = f"computes {f.formula.format(a=name)}, a formula that holds for {name_of(a)} only"
                 yield Guess(words, step.g * f.slope_from_output(x))
 
 
@@ -170,8 +91,8 @@ def another_derivative(step: Step) -> Iterator[Guess]:
     if f := step.activation:
         for other in COMMON:
             for slope in _slopes(other, step.target, step.node) if other.name != f.name else ():
-                words = f"uses the derivative of a {other.name}, but the activation is a {f.name}"
-                yield Guess(words.replace("is a activation", "is another"), step.g * slope)
+                words = f"uses the derivative of a {other.name} for that of the {f.name}"
+                yield Guess(words, step.g * slope)
         yield Guess(f"uses the {f.name} itself in place of its derivative", step.g * step.node.data)
 
 
@@ -220,9 +141,9 @@ def sum_over_other_axes(step: Step) -> Iterator[Guess]:
         total = step.g.sum(axes, keepdims=True)
         where = "every axis" if len(axes) == len(every) else f"axis {', '.join(map(str, axes))}"
         words = f"sums {g} over {where}" if axes else f"does not sum {g} over the samples"
-        # A mean over these axes stands where the sum's 1/m would have gone.
-        samples = step.g.size / step.target.size
-        for share in (total, total * samples * total.size / step.g.size, total * samples):
+        # A sum or a mean, of a gradient with or without its 1/m.
+        factors = product((1, total.size / step.g.size), (1, step.g.size / step.target.size))
+        for share in (total * a * b for a, b in factors):
             yield from (Guess(words, share), Guess(words, share.squeeze(axes)))
             if share.size == step.target.size:
                 yield Guess(words, share.reshape(step.target.shape))

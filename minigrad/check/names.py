@@ -88,7 +88,7 @@ def paired(gradients: Iterable[str], targets: Sequence[str]) -> dict[str, str]:
             if stem in families:
                 families[stem][1].append(path)
                 break
-    pairs = {}
+    pairs: dict[str, str] = {}
     for members, given in families.values():
         if len(members) == len(given):  # dW1 goes with weights[0]
             pairs |= dict(zip(sorted(members, key=_numbers), sorted(given, key=_numbers)))

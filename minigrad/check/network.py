@@ -20,6 +20,7 @@ from ..nn import rows
 from .activations import SIGMOID, Activation, find_activations
 
 GUARD = 1e-4  # a constant this close to 0 or 1, inside a logarithm, is only there for safety
+BATCH, OUTPUTS, INPUTS = "the batch size", "the number of outputs", "the number of inputs"
 LAYERS = {ops.matmul, rows.linear, rows.linear_columns}
 AVERAGES = {ops.mean, rows.mse, rows.bce, rows.bce_with_logits, rows.bce_of_sigmoid}
 AVERAGES |= {rows.cross_entropy}
@@ -65,14 +66,14 @@ def sizes(loss: Value) -> dict[str, int]:
     if not layers:
         counts = [x.inputs[0].size for x in nodes if x.op in AVERAGES | {ops.total} and sources(x)]
         counts += filter(None, map(_divisor, nodes))
-        return {"the batch size": counts[-1] if counts else 1}
+        return {BATCH: counts[-1] if counts else 1}
     data, in_rows = _data(layers[0])
     features = data[-1] if in_rows or len(data) == 1 else data[-2]
     batch = int(np.prod(data)) // max(features, 1)
     return {
-        "the batch size": batch,
-        "the number of outputs": max(layers[-1].size // max(batch, 1), 1),
-        "the number of inputs": features,
+        BATCH: batch,
+        OUTPUTS: max(layers[-1].size // max(batch, 1), 1),
+        INPUTS: features,
     }
 
 
@@ -83,7 +84,7 @@ def _data(first: Value) -> tuple[tuple[int, ...], bool]:
     return shape_of(data), data_first and first.op is not rows.linear_columns
 
 
-def sample_axis(loss: Value) -> int:
+def _sample_axis(loss: Value) -> int:
     first = next((x for x in history(loss) if x.op in LAYERS and x.inputs), None)
     return 0 if first is None or _data(first)[1] else -1
 
@@ -148,6 +149,8 @@ class Network:
                 new = new_node(_widened(old.data), None, (), old.requires_grad)
             self.twin[old] = new.named(new.label or old.label)
         self.loss = self.twin[loss]
+        self.sizes, self.averages = sizes(loss), averages(loss)
+        self.sample_axis = _sample_axis(loss)
         self.nodes = history(self.loss)
         self._name_layers()
         self.edges: dict[tuple[Value, int], Data] = {}

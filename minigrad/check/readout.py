@@ -23,7 +23,7 @@ def gradients_of(subject: Subject, run: Pass, returned: Any, weights: Weights) -
     steps = {}
     for path in subject.read:
         old = weights.get(path, subject.own[path])
-        for new in (now.get(alias, old) for alias in aliases[id(subject.own[path])]):
+        for new in (now[alias] for alias in aliases[id(subject.own[path])] if alias in now):
             if not np.array_equal(old, new, equal_nan=True):
                 steps[path] = np.asarray(old - new) / subject.rate
     if steps and _knows_rate(subject):

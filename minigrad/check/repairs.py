@@ -12,6 +12,7 @@ import numpy as np
 from .subject import Pass, Subject, Weights, places
 
 # Which operands to transpose when their shapes do not fit, and the words for that.
+Turn = tuple[bool, bool]
 TURNS = {(False, True): "the second", (True, False): "the first", (True, True): "each"}
 
 
@@ -32,7 +33,7 @@ class Repair:
     """
 
     def __init__(
-        self, subject: Subject, weights: Weights, turn: tuple[bool, bool], poison: bool = False
+        self, subject: Subject, weights: Weights, turn: Turn, poison: bool = False
     ) -> None:
         self.turn, self.poison = turn, poison
         self.turned: list[tuple[tuple[int, ...], ...]] = []  # the shapes that did not fit

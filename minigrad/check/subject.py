@@ -14,6 +14,7 @@ import numpy as np
 from ..engine import Value
 from ..engine.data import as_numbers
 from . import names
+from .steps import stretches
 
 Weights = Mapping[str, Any]  # by path, such as "W1" or "layers[0].bias"
 RATE = 0.1  # the learning rate that a copy gets if its own is too small to show anything
@@ -221,10 +222,9 @@ class Subject:
 
     def _broadcasts_targets(self, shape: tuple[int, ...], loss: Any) -> bool:
         """Class labels may be smaller than the prediction. Targets may not."""
-        fits = self.Y.ndim <= len(shape) and all(
-            a in (1, b) for a, b in zip(self.Y.shape[::-1], shape[::-1])
-        )
-        return fits and np.array_equal(self._loss_with(np.broadcast_to(self.Y, shape)), loss)
+        if not stretches(self.Y.shape, shape):
+            return False
+        return np.array_equal(self._loss_with(np.broadcast_to(self.Y, shape).astype(float)), loss)
 
     def _find_weights(self) -> list[str]:
         """The arrays that the loss reads. A cached activation is overwritten before it is read."""

@@ -24,6 +24,13 @@ SINGLE_EPSILON = float(np.finfo(np.float32).eps)
 CURVES = [lambda z: z, f.sigmoid, f.tanh, f.relu, f.leaky_relu]
 
 
+class _Data(np.ndarray):
+    """NumPy hands `np.dot(X, W)` to the Value W, but not `X.dot(W)`."""
+
+    def dot(self, other: Any) -> Any:  # type: ignore[override]
+        return np.dot(self, other)
+
+
 @dataclass
 class Graph:
     loss: Value
@@ -43,7 +50,7 @@ def graph(subject: Subject, weights: Weights) -> Graph:
     )
     epsilon, prediction = SINGLE_EPSILON if single else EPSILON, None
     try:
-        run = subject.forward(leaves, keep=True)
+        run = subject.forward(leaves, lambda x: x.copy().view(_Data), keep=True)
         prediction = run.prediction
         loss = subject.loss(run)
         inner = {path: x for path, x in places(run.net) if isinstance(x, Value) and x.inputs}

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cached_property
+from itertools import takewhile
 
 import numpy as np
 
 from ..engine import Value, gradients
 from ..engine.op import Data
 from .comparison import Row, distance, norm, relative_error
-from .network import Network, averages, nearest_first, sizes
+from .network import BATCH, OUTPUTS, Network, averages, nearest_first, sizes
 
 TOLERANCE, LOOSE_TOLERANCE = 1e-5, 1e-4
 # How much each result is taken to be rounded. In float64 there is room to be generous.
@@ -40,8 +41,8 @@ class Trial:
         self.tolerance = LOOSE_TOLERANCE if single else tolerance
         self.hand = {x: conformed(hand[x], x.shape) for x in nearest_first(loss, hand)}
         self.sizes = sizes(loss)
-        batch = self.sizes["the batch size"]
-        elements = batch * self.sizes.get("the number of outputs", 1)
+        batch = self.sizes[BATCH]
+        elements = batch * self.sizes.get(OUTPUTS, 1)
         self._inner_factors = sorted({1, batch, elements}) if averages(loss) else [1]
         autograd = gradients(loss)
         self.rows = {x: self._row(x, autograd.get(x, np.zeros(x.shape))) for x in self.hand}
@@ -50,6 +51,14 @@ class Trial:
     def factors(self, x: Value) -> list[int]:
         """What the gradient of `x` may be multiplied by: textbooks put the 1/m in at dW and db."""
         return [1] if x.is_leaf else self._inner_factors
+
+    def likeliest_factors(self, x: Value) -> list[int]:
+        """`factors`, with those first that the right gradients have."""
+        inner = [(y, row.expected) for y, row in self.rows.items() if row.ok and not y.is_leaf]
+        return sorted(self.factors(x), key=lambda k: -sum(self.agrees(y, g, k) for y, g in inner))
+
+    def before(self, x: Value) -> list[Value]:
+        return list(takewhile(lambda y: y is not x, self.hand))
 
     @cached_property
     def networks(self) -> list[Network]:
@@ -77,6 +86,10 @@ class Trial:
         allowed = self.tolerance * size if np.isfinite(size) else 0.0
         return gap <= allowed or gap <= allowed + self._slack[x]
 
+    def reproduced(self, x: Value, gradient: Data, scale: float = 1) -> bool:
+        """Like `agrees`, under any convention."""
+        return any(self.agrees(x, gradient, scale * factor) for factor in self.factors(x))
+
     def _row(self, x: Value, autograd: Data) -> Row:
         name, hand = x.label or "unlabelled", self.hand[x]
         for factor in self.factors(x):
@@ -86,6 +99,6 @@ class Trial:
                 remark = f"without its 1/{factor}" if factor != 1 else remark
                 return Row(name, autograd, hand, error, True, remark)
         ideals = [n.gradients[n.twin[x]] for n in self.networks if n.twin[x] in n.gradients]
-        ok = any(self.agrees(x, ideal, factor) for ideal in ideals for factor in self.factors(x))
+        ok = any(self.reproduced(x, ideal) for ideal in ideals)
         remark = "but for a kink, or a guard such as 1e-8" if ok else ""
         return Row(name, autograd, hand, relative_error(autograd, hand), ok, remark)

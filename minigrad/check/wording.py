@@ -1,0 +1,118 @@
+"""The sentences of a diagnosis."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import product
+
+import numpy as np
+
+from ..engine import Value
+from .comparison import ratio
+from .network import BATCH, INPUTS, sources, unmoved
+from .steps import Step, name_of, steps_to
+from .table import listed
+from .trial import Trial
+
+
+def gradients(values: Sequence[Value]) -> str:
+    return listed([f"d{x.label or '(unlabelled)'}" for x in values])
+
+
+def _constants(sizes: Mapping[str, int]) -> list[tuple[float, int, str]]:
+    """The factors that have a meaning, each with how many terms it has and its name."""
+    counts = {name: n for name, n in sizes.items() if n > 1 and name != INPUTS} | {"2": 2}
+    found = []
+    for powers in product((1, -1, 0), repeat=len(counts)):
+        over, under = (" × ".join(n for n, p in zip(counts, powers) if p == s) for s in (1, -1))
+        value = float(np.prod([float(n) ** p for n, p in zip(counts.values(), powers)]))
+        over, under = (over, under) if value >= 1 else (under, over)
+        name = f"{over} / {f'({under})' if '×' in under else under}" if under else over
+        found.append((value, sum(map(abs, powers)), name))
+    if sizes.get(INPUTS, 1) > 1:  # m read from the wrong axis of X
+        found.append((sizes[BATCH] / sizes[INPUTS], 4, f"{INPUTS} in place of {BATCH}"))
+    return sorted(found, key=lambda constant: constant[1])
+
+
+def constant(factor: float, sizes: Mapping[str, int]) -> tuple[float, str] | None:
+    """The constant with a meaning that is near `factor`, and how to say that one is off by it."""
+    near = [c for c in _constants(sizes) if abs(abs(factor) / c[0] - 1) < 2e-3]
+    if not near or (near[0][0] == 1 and factor > 0):
+        return None
+    value, least, _ = near[0]
+    meanings = ", or ".join(name for _, terms, name in near if terms == least)
+    size = f"{value:.4g} times too large" if value > 1 else f"{1 / value:.4g} times too small"
+    size += "" if meanings == "2" else f" ({meanings})"
+    if factor > 0:
+        return value, size
+    return -value, "of the wrong sign" + (f" and {size}" if value != 1 else "")
+
+
+def right_lines(trial: Trial, x: Value) -> str:
+    """The formulas that lead to the gradient of `x` from the last right one."""
+    network = trial.networks[0]
+    right = {network.twin[y] for y, row in trial.rows.items() if row.ok}
+    for z in network.layers:  # a right dW or db shows that dZ is right
+        near = [unmoved(y) for part in sources(z) for y in (part, *sources(part))]
+        right |= {z} if any(y in right and y.is_leaf for y in near) else set()
+    names = {y.label for y in right if not y.is_leaf}
+    lines: list[str] = []
+    for step in steps_to(network, network.twin[x]):
+        if step.formula:
+            lines.append(step.formula)
+            if step.node.label in names or len(lines) == 3 or step.ends_in_targets:
+                break
+    return ", then ".join(reversed(lines))
+
+
+def named(trial: Trial, cause: str, step: Step, words: str, explained: list[Value]) -> str:
+    first, *rest = explained
+    if cause in ("sign", "scale"):
+        whole = first.size == 1 or _multiple(trial, first)
+        sentence = f"{'' if whole else 'One term of '}{gradients([first])} {words}"
+        sentence += f", and likewise {gradients(rest)}" if rest else ""
+        lines = right_lines(trial, first)
+        if cause == "scale" and "/ m" in lines:
+            lines += ", with no other division by m on the way"
+    else:
+        subject = name_of(unmoved(step.target))
+        sentence = f"d{subject} {words}"
+        if spoiled := [x for x in explained if step.network.twin[x].label != subject]:
+            sentence += f", and this spoils {gradients(spoiled)}"
+        lines = step.formula or right_lines(trial, first)
+    sentence += _shape(trial, first)
+    if cause == "updated-weights":
+        return f"{sentence}. Compute {lines or 'every gradient'} before any update."
+    return f"{sentence}. It should be {lines}." if lines else f"{sentence}."
+
+
+def unexplained(trial: Trial) -> str:
+    first = trial.wrong[0]
+    hand, symptom = trial.hand[first], _shape(trial, first)
+    if not np.isfinite(hand).all():
+        symptom = ": it is not finite"
+    elif not hand.any():
+        symptom = ": it is zero, or never applied"
+    elif hand.size > 1 and (multiple := _multiple(trial, first)):
+        symptom = f": it is {multiple:.4g} times the true one"
+    if before := trial.before(first):
+        where = f"The last right gradient is {gradients(before[-1:])}, and the first wrong one is"
+    else:
+        where = "The first wrong gradient is the one nearest the loss,"
+    lines = right_lines(trial, first)
+    advice = f"; it should be {lines}" if lines else ""
+    return f"{where} {gradients([first])}{symptom}. No known mistake gives these numbers{advice}."
+
+
+def _shape(trial: Trial, x: Value) -> str:
+    shape = trial.hand[x].shape
+    return f": it has shape {shape} and needs {x.shape}" if shape != x.shape else ""
+
+
+def _multiple(trial: Trial, x: Value) -> float | None:
+    """What the true gradient of `x` has been multiplied by, if that is all that happened to it."""
+    row = trial.rows[x]
+    if trial.hand[x].shape != x.shape:
+        return None
+    factor = ratio(row.actual, row.expected)
+    return factor if trial.agrees(x, row.expected, factor) else None
