@@ -144,37 +144,38 @@ either = piecewise("or", np.logical_or, code="{0} | {1}", latex=r"{0} \lor {1}")
 
 total = row("sum", partial(arrays.reduce, np.add),
     lambda g, out, x, *how: broadcast_to(kept(g, *how), shape_of(x)),
-    code="np.sum({0}, axis={1}, keepdims={2})", latex=r"\sum {0}")
+    code="np.sum({0}, axis={1}, keepdims={2})", latex=r"\sum{along} {0}")
 mean = row("mean", lambda x, axis, keepdims: divide(total(x, axis, keepdims), count(x, axis)),
     lambda g, out, x, *how: broadcast_to(divide(kept(g, *how), count(x, how[0])), shape_of(x)),
     composite=True, code="np.mean({0}, axis={1}, keepdims={2})",
-    latex=r"\operatorname{{mean}}({0})")
+    latex=r"\operatorname{{mean}}{along}({0})")
 largest = row("max", partial(arrays.reduce, np.maximum),
     lambda g, out, x, *how: shared_by_ties(g, out, x, *how),
-    code="np.max({0}, axis={1}, keepdims={2})", latex=r"\max({0})")
+    code="np.max({0}, axis={1}, keepdims={2})", latex=r"\max{along}({0})")
 smallest = row("min", partial(arrays.reduce, np.minimum),
     lambda g, out, x, *how: shared_by_ties(g, out, x, *how),
-    code="np.min({0}, axis={1}, keepdims={2})", latex=r"\min({0})")
+    code="np.min({0}, axis={1}, keepdims={2})", latex=r"\min{along}({0})")
 var = row("var",
     lambda x, axis, keepdims, ddof: divide(
         total(centred(x, axis) ** 2, axis, keepdims), relu(count(x, axis) - ddof)),
     lambda g, out, x, axis, keepdims, ddof: divide(
         2 * kept(g, axis, keepdims) * centred(x, axis), count(x, axis) - ddof),
     composite=True, code="np.var({0}, axis={1}, keepdims={2}, ddof={3})",
-    latex=r"\operatorname{{var}}({0})")
+    latex=r"\operatorname{{var}}{along}({0}, {3})")
 std = curve("std", lambda variance: sqrt(variance),
     lambda g, out, variance: gate(divide(g, 2 * out), variance != 0),
     composite=True, code="np.sqrt({0})", latex=r"\sqrt{{{0}}}")
 logsumexp = row("logsumexp", lambda x, axis, keepdims: stable_logsumexp(x, axis, keepdims),
     lambda g, out, x, axis, keepdims: kept(g, axis, keepdims) * softmax(x, axis),
     composite=True, code="logsumexp({0}, axis={1}, keepdims={2})",
-    latex=r"\operatorname{{logsumexp}}({0})")
+    latex=r"\operatorname{{logsumexp}}{along}({0})")
 softmax = row("softmax", lambda x, axis: normalised(np.exp(below_peak(x, axis)), axis),
     lambda g, out, x, axis: out * (g - total(g * out, axis, True)),
-    composite=True, code="softmax({0}, axis={1})", latex=r"\operatorname{{softmax}}({0})")
+    composite=True, code="softmax({0}, axis={1})", latex=r"\operatorname{{softmax}}{along}({0})")
 log_softmax = row("log_softmax", lambda x, axis: log_normalised(below_peak(x, axis), axis),
     lambda g, out, x, axis: g - exp(out) * total(g, axis, True),
-    composite=True, code="log_softmax({0}, axis={1})", latex=r"\ln\operatorname{{softmax}}({0})")
+    composite=True, code="log_softmax({0}, axis={1})",
+    latex=r"\operatorname{{logsoftmax}}{along}({0})")
 count = row("count", lambda x, axis: element_count(shape_of(x), axis),
     composite=True, code="np.size({0}, {1})", latex=r"\#{0}")
 
@@ -189,13 +190,13 @@ matmul = row("matmul", np.matmul,
 
 reshape = movement("reshape", lambda x, shape: np.asarray(x).reshape(shape),
     lambda g, out, x, shape: reshape(g, shape_of(x)),
-    code="np.reshape({0}, {1})", latex=r"\operatorname{{reshape}}({0})")
+    code="np.reshape({0}, {1})", latex=r"\operatorname{{reshape}}({0}, {1})")
 expand_dims = movement("expand_dims", np.expand_dims,
     lambda g, out, x, axis: squeeze(g, axis),
-    code="np.expand_dims({0}, {1})", latex="{0}")
+    code="np.expand_dims({0}, {1})", latex=r"\operatorname{{expand}}{along}({0})")
 squeeze = movement("squeeze", np.squeeze,
     lambda g, out, x, axis: expand_dims(g, axis),
-    code="np.squeeze({0}, {1})", latex="{0}")
+    code="np.squeeze({0}, {1})", latex=r"\operatorname{{squeeze}}{along}({0})")
 transpose = movement("transpose", lambda x: np.asarray(x).T,
     lambda g, out, x: transpose(g),
     code="{0}.T", latex=r"{0}^{{\top}}")
@@ -204,22 +205,22 @@ permute = movement("permute", np.transpose,
     code="np.transpose({0}, {1})", latex=r"\operatorname{{transpose}}({0}, {1})")
 broadcast_to = movement("broadcast_to", np.broadcast_to,
     lambda g, out, x, shape: g,
-    code="np.broadcast_to({0}, {1})", latex="{0}")
+    code="np.full({1}, {0})", latex=r"\operatorname{{broadcast}}({0}, {1})")
 index = movement("index", lambda x, *key: np.asarray(x)[key],
     lambda g, out, x, *key: scatter(g, shape_of(x), *key),
     accumulate=lambda into, g, x, *key: arrays.add_at(into, g, *key),
     code="{0}[{rest}]", latex="{0}[{rest}]")
 scatter = row("scatter", arrays.scatter,
     lambda g, out, values, shape, *key: index(g, *key),
-    code="scatter({0}, {1}, np.s_[{rest}])", latex=r"\operatorname{{scatter}}({0}, {rest})")
+    code="scatter({0}, {1}, np.s_[{rest}])", latex=r"\operatorname{{scatter}}({0}, {1}, [{rest}])")
 stack = movement("stack", lambda *inputs: np.stack(promoted(inputs[:-1]), inputs[-1]),
     lambda g, out, *inputs: [along(g, inputs[-1], i) for i in range(len(inputs) - 1)],
     variadic=True, code="np.stack([{parts}], axis={axis})",
-    latex=r"\operatorname{{stack}}({parts})")
+    latex=r"\operatorname{{stack}}_{{\text{{axis }} {axis}}}({parts})")
 concatenate = movement("concatenate", lambda *inputs: np.concatenate(inputs[:-1], inputs[-1]),
     lambda g, out, *inputs: split_like(g, inputs[:-1], inputs[-1]),
     variadic=True, code="np.concatenate([{parts}], axis={axis})",
-    latex=r"\operatorname{{concatenate}}({parts})")
+    latex=r"\operatorname{{concatenate}}_{{\text{{axis }} {axis}}}({parts})")
 
 # Bookkeeping
 

@@ -48,9 +48,10 @@ bce_of_sigmoid = row("bce_of_sigmoid", lambda p, z, y: logit_loss(z, y),
     latex=r"-\operatorname{{mean}}({2} \odot \ln {0} + (1 - {2}) \odot \ln(1 - {0}))")
 cross_entropy = row("cross_entropy", lambda z, labels: class_loss(z, labels),
     lambda g, out, z, labels: class_errors(z, labels) * divide(g, count(labels, None)),
-    composite=True)
+    composite=True, code="cross_entropy({0}, {1})",
+    latex=r"\operatorname{{crossentropy}}({0}, {1})")
 one_hot = row("one_hot", lambda labels, classes: labels[..., None] == np.arange(classes),
-    composite=True, code="np.eye({1}, dtype=bool)[{0}]", latex=r"\operatorname{{onehot}}({0})")
+    composite=True, code="one_hot({0}, {1})", latex=r"\operatorname{{onehot}}({0})")
 
 # fmt: on
 

@@ -13,6 +13,7 @@ from ..engine.graph import data_of
 from ..engine.value import node as new_node
 from ..nn import rows
 from ..nn.inputs import positive_count
+from ..symbolic.code import key_text
 from .fold import Card, Inputs, edges, fold
 from .style import dimensions, number, shortened
 
@@ -89,8 +90,7 @@ class Diagram:
             return shortened(" ".join(self.names.get(node, node.label or "…").split()), 24)
         x = data_of(x)
         if isinstance(x, slice):
-            ends = (x.start, x.stop) if x.step is None else (x.start, x.stop, x.step)
-            return ":".join("" if end is None else str(end) for end in ends)
+            return key_text(x)
         if isinstance(x, np.ndarray) and x.ndim:
             return str(x.tolist()) if x.size <= 6 else f"[{dimensions(x)}]"
         if isinstance(x, float | np.floating):

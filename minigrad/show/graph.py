@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -53,7 +53,7 @@ def picture(
     shown: Mapping[Card, Grid],
     notes: Iterable[str],
     *,
-    active: Collection[tuple[Card, Card]] | None = None,
+    active: Set[tuple[Card, Card]] | None = None,
     caption: str = "",
     widths: Mapping[Card, int] | None = None,
 ) -> Drawing:
@@ -88,8 +88,7 @@ def picture(
         weight = "4" if isinstance(tail, Group) or tail.inputs else "1"
         graph.edge(diagram.ids[tail], diagram.ids[head], arrowsize="0.6", weight=weight, **look)
 
-    legend = _legend(diagram, bool(found), notes)
-    graph.attr(label=f"<{table([cell(caption), cell(legend)]) if caption else legend}>")
+    graph.attr(label=f"<{_legend(diagram, bool(found), notes, caption)}>")
     return Drawing(graph)
 
 
@@ -130,7 +129,7 @@ def _group_card(diagram: Diagram, group: Group) -> str:
     return _framed(FOLDED, heading, body, "\n".join(f"{n:,} {x}" for x, n in troubles.items()))
 
 
-def _legend(diagram: Diagram, with_gradients: bool, notes: Iterable[str]) -> str:
+def _legend(diagram: Diagram, with_gradients: bool, notes: Iterable[str], caption: str) -> str:
     roles = {FOLDED if isinstance(card, Group) else kind(card) for card in diagram.ids}
     keys = [_framed(role, text(f" {role} ", size=11), []) for role in _LOOKS if role in roles]
     keys.append(text("value", VALUE, bold=True))
@@ -144,4 +143,6 @@ def _legend(diagram: Diagram, with_gradients: bool, notes: Iterable[str]) -> str
             *notes,
             f"{folded:,} of {total:,} nodes are folded into {len(groups)} group{plural}.",
         ]
-    return style.footer(keys, notes)
+    if caption:  # under which a row of cards would be stretched
+        keys = [text("value     ", VALUE, bold=True) + text("gradient", GRADIENT, bold=True)]
+    return style.footer(keys, notes, caption)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import math
+import string
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,12 +15,16 @@ from ..engine.op import Data, shape_of
 
 # Blue against orange stays distinct in every common kind of colour blindness.
 VALUE, GRADIENT = "#0060A0", "#B84A00"
-GRADIENT_TINT, GRADIENT_GLOW = "#FFF4E8", "#F5B574"
+VALUE_TINT, GRADIENT_TINT, GRADIENT_GLOW = "#EAF4FB", "#FFF4E8", "#F5B574"
 INK, MUTED, FAINT, ALARM = "#1F2933", "#616E7C", "#C3CAD2", "#8E1B66"
 FONT, SIZE = "Helvetica", 12
 
 MOST_ROWS, MOST_COLUMNS = 4, 6  # of an array that is shown whole
 LONGEST_TEXT = 300
+
+_EMS = dict.fromkeys(string.ascii_uppercase + "+=×", 0.85) | dict.fromkeys(" .,-()/:·", 0.4)
+_EMS |= dict.fromkeys(string.digits + string.ascii_lowercase + "*_[]∂L", 0.65)
+_EMS |= dict.fromkeys("mwMW", 1.0)
 
 Grid = list[list[str]]
 
@@ -61,11 +66,6 @@ def table(rows: Iterable[str], **attributes: Any) -> str:
     """Each of `rows` is a run of cells."""
     attributes = {"border": 0, "cellborder": 0, "cellspacing": 0, "cellpadding": 0} | attributes
     return f"<table{_attributes(attributes)}>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>"
-
-
-def line_of(parts: Iterable[str], gap: int = 4) -> str:
-    """Texts and tables side by side."""
-    return table(["".join(map(cell, parts))], cellspacing=gap)
 
 
 def number(x: float, digits: int = 3) -> str:
@@ -111,10 +111,7 @@ def entries(x: Data) -> Grid:
 
 def width_of(words: str, size: int = SIZE) -> int:
     """Points that are enough for a line of `words`, even in as wide a font as DejaVu Sans."""
-    ems = (
-        0.4 if c in " .,-()" else 0.65 if c.isdigit() or c in "aehnopst" else 1.05 for c in words
-    )
-    return math.ceil(size * sum(ems))
+    return math.ceil(size * sum(_EMS.get(c, 1.05) for c in words))
 
 
 def column_width(*grids: Grid) -> int:
@@ -141,7 +138,13 @@ def pen(size: float, largest: float, widest: float = 5.0, power: float = 1.0) ->
     return f"{0.6 + (widest - 0.6) * (size / largest if largest else 0) ** power:.2f}"
 
 
-def footer(keys: Iterable[str], notes: Iterable[str] = ()) -> str:
+def footer(keys: Iterable[str], notes: Iterable[str] = (), caption: str = "") -> str:
     """The legend under a picture."""
     remarks = [cell(text(note, MUTED, 11), cellpadding=2) for note in notes]
-    return table([cell(height=10), cell(line_of(keys, gap=10)), *remarks])
+    return table(
+        [
+            cell(caption, height=10),
+            cell(table(["".join(map(cell, keys))], cellspacing=10)),
+            *remarks,
+        ]
+    )

@@ -1,0 +1,87 @@
+"""`derive`: backprop written out, as NumPy code and as equations."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+from ..engine import Value
+from . import code, latex
+from .listing import Line, Listing
+
+
+class Derivation:
+    """The forward and backward pass of a loss. It shows its equations in a notebook."""
+
+    def __init__(self, listing: Listing) -> None:
+        self._listing = listing
+
+    @cached_property
+    def source(self) -> str:
+        """A module that needs only NumPy, and defines `backprop`."""
+        return code.source(self._listing)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The keywords that `backprop` takes, with the numbers that the graph holds for them."""
+        return {name.variable: symbol.example for name, symbol in self._listing.arguments}
+
+    def _equations(self, lines: list[Line], sign: str = "=") -> list[str]:
+        return [f" {sign} ".join(latex.sides(line, self._listing)) for line in lines]
+
+    @property
+    def forward(self) -> list[str]:
+        """The equations of the constants and the forward pass, in LaTeX."""
+        return self._equations(self._listing.constants + self._listing.forward)
+
+    @property
+    def backward(self) -> list[str]:
+        """The equations of the backward pass, in LaTeX."""
+        return self._equations(self._listing.backward)
+
+    @property
+    def equations(self) -> list[str]:
+        """Every equation, in LaTeX."""
+        return self.forward + self.backward
+
+    @property
+    def formulas(self) -> dict[str, str]:
+        """Every equation, under the variable that it defines in `source`, such as "dW1"."""
+        lines = self._listing.constants + self._listing.forward + self._listing.backward
+        return dict(zip((line.name.variable for line in lines), self.equations))
+
+    @cached_property
+    def latex(self) -> str:
+        """The equations as an `aligned` environment, to go between `$$` or `\\[` and `\\]`."""
+        listing = self._listing
+        passes = listing.constants + listing.forward, listing.backward
+        blocks = (" \\\\\n".join(self._equations(lines, "&=")) for lines in passes if lines)
+        return "\\begin{aligned}\n" + " \\\\[2ex]\n".join(blocks) + "\n\\end{aligned}"
+
+    def _repr_latex_(self) -> str:
+        return f"$${self.latex}$$"
+
+    def __repr__(self) -> str:
+        return self.source
+
+
+def derive(loss: Value) -> Derivation:
+    """Write out the forward and backward pass of `loss`, with its labels as the variables."""
+    check_loss(loss, "derive")
+    return Derivation(Listing(loss, code.RESERVED))
+
+
+def check_loss(loss: Any, caller: str) -> None:
+    """Refuse what has no backward pass of its own."""
+    if not isinstance(loss, Value):
+        raise TypeError(f"{caller} takes a loss, which is a Value, but got {type(loss).__name__}")
+    if loss.size != 1:
+        raise ValueError(
+            f"{caller} needs a scalar loss, got shape {loss.shape}. "
+            "Reduce it first with .sum() or .mean()."
+        )
+    if not loss.requires_grad:
+        raise ValueError(
+            f"{caller} got a Value with no gradient to give: it was made under no_grad, "
+            "or only from constants and from Values with requires_grad=False"
+        )
