@@ -14,7 +14,7 @@ from ..engine import ops
 from ..engine.data import settled
 from ..engine.op import quietly
 from ..symbolic.tracer import Symbol
-from .program import Program, as_view, can_fail, is_ours, symbols_in, working_dtype
+from .program import Program, as_view, can_fail, is_ours, may_be_view, symbols_in, working_dtype
 
 _REDUCTIONS = {ops.total: "np.add", ops.largest: "np.maximum", ops.smallest: "np.minimum"}
 
@@ -54,13 +54,7 @@ class _Writer:
         layouts: dict[Symbol, np.ndarray] = {}
         for number, line in enumerate(program.lines):
             first = line.inputs[0]
-            if (
-                isinstance(first, Symbol)
-                and first.shape
-                and line.shape
-                and line.op
-                and line.op.moves
-            ):
+            if may_be_view(line) and isinstance(first, Symbol) and first.shape and line.shape:
                 memory = layouts[first] if first in layouts else np.empty(first.shape, np.int8)
                 if (view := as_view(line, memory)) is not None:
                     layouts[line], self.owner[line] = view, self.owner[first]

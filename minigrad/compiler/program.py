@@ -76,16 +76,17 @@ def can_fail(line: Symbol) -> bool:
     return indexes or line.op is ops.require or not is_ours(line)
 
 
+def may_be_view(line: Symbol) -> bool:
+    return line.op in _VIEWS or (line.op is ops.index and not picks_elements(line.inputs[1:]))
+
+
 def as_view(line: Symbol, memory: np.ndarray) -> np.ndarray | None:
     """`line` as a view of its first operand, laid out as `memory`. None if it needs a copy."""
+    assert line.op is not None
     settings = line.inputs[1:]
-    if line.op is ops.index and not picks_elements(settings):
-        # The ellipsis keeps a single element as a view.
-        view = memory[settings if any(part is ... for part in settings) else (*settings, ...)]
-    elif line.op in _VIEWS:
-        view = line.op.forward(memory, *settings)
-    else:
-        return None
+    if line.op is ops.index and not any(part is ... for part in settings):
+        settings = (*settings, ...)  # so that a single element is a view too
+    view = line.op.forward(memory, *settings)
     return view if np.may_share_memory(view, memory) else None
 
 

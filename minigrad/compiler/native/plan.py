@@ -16,7 +16,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ...engine import ops
 from ...engine.op import shape_of
 from ...symbolic.tracer import Symbol, example_of
-from ..program import Program, as_view, symbols_in
+from ..program import Program, as_view, may_be_view, symbols_in
 from . import maths
 from .indexing import split_key
 from .kernels import Copy, Fused, Kernel, Lookup, Operand, Transpose, operand_dtypes
@@ -292,12 +292,12 @@ class Plan:
 
     def _moved(self, line: Symbol) -> View:
         source = self._view(line.inputs[0])
-        view = source.through(partial(as_view, line))
-        if view is None and line.op is ops.index:
+        if not may_be_view(line):
             result = self.arena.array(line.shape, line.dtype, line.ndim - 1 if line.shape else None)
             self._add(self._lookup(source, line.inputs[1:], result, scatter=False), result)
             return result
-        view = view or self._dense(source).through(partial(as_view, line))
+        viewed = partial(as_view, line)
+        view = source.through(viewed) or self._dense(source).through(viewed)
         assert view is not None
         return view
 
@@ -310,7 +310,8 @@ class Plan:
 
     def _lookup(self, table: View, key: tuple[Any, ...], picked: View, scatter: bool) -> Kernel:
         basic, arrays, position = split_key(key, len(table.shape))
-        sliced = table.through(lambda memory: memory[basic])
+        whole = all(part is ... or part == slice(None) for part in basic)
+        sliced = table if whole else table.through(lambda memory: memory[basic])
         assert sliced is not None
         if not arrays:
             return Copy(picked, sliced)
