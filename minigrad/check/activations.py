@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -68,6 +68,8 @@ SIGMOID = _smooth(
 )
 TANH = _smooth("tanh", np.tanh, lambda a: 1 - a * a, "(1 - {a} ** 2)")
 SOFTPLUS = Activation("softplus", ops.softplus, ops.sigmoid, "sigmoid({z})")
+# In 1 / (1 + np.exp(-X @ W)) the minus sign is used up before the product.
+MIRRORED = replace(SIGMOID, function=lambda z: ops.sigmoid(-z))
 COMMON = (SIGMOID, TANH, leaky(0.0), leaky(0.01))
 OF_ROW = {ops.sigmoid: SIGMOID, ops.tanh: TANH, ops.softplus: SOFTPLUS}
 # Besides elementwise rows, what a softmax is made of.
@@ -88,16 +90,19 @@ def find_activations(
     probe: dict[Value, Data] = {}
     past: set[Value] = set()  # nodes at or after the end of an activation
     for node in nodes:
-        inputs = [x for x in node.inputs if isinstance(x, Value) and x in start]
-        op, starts = node.op, {start[x] for x in inputs}
-        runs_on = op is not None and len(starts) == 1 and (op.elementwise or op in SPANNING)
+        inputs = [
+            x for x in node.inputs if isinstance(x, Value) and (x.requires_grad or x in start)
+        ]
+        op, starts = node.op, {start.get(x, x) for x in inputs}
+        runs_on = len(starts) == 1 and inputs[0] in start
+        runs_on = runs_on and op is not None and (op.elementwise or op in SPANNING)
         if runs_on:
             z = start[node] = starts.pop()
             probe[node] = _again(node, probe)
             if all(x in past for x in inputs):
                 past.add(node)
             elif node.requires_grad and node.shape == z.shape:
-                if activation := _recognised(probe[z], probe[node], closed):
+                if activation := _recognised(probe[z], probe[node], closed, z, node):
                     found[node] = z, activation
                 elif node in fed and all(x.op.elementwise for x in _run(z, node)):
                     # A mask that was turned into numbers does not follow the probe.
@@ -107,7 +112,7 @@ def find_activations(
             found[node] = node.inputs[0], activation
         if node in found:
             past.add(node)
-        if node.requires_grad and node.size > 1 and (not runs_on or node in keep):
+        if node.requires_grad and node.size and (not runs_on or node in keep):
             start[node] = node
             # Uneven and of both signs, so that no two activations agree on it.
             probe[node] = 4 * np.cos(2.4 * np.arange(node.size) + 0.3).reshape(node.shape)
@@ -124,14 +129,16 @@ def _of_row(node: Value, closed: bool) -> Activation | None:
     return OF_ROW.get(node.op) if node.op else None
 
 
-def _recognised(z: np.ndarray, a: np.ndarray, closed: bool) -> Activation | None:
-    def candidates() -> Iterator[Activation]:
-        yield from (SIGMOID, TANH, SOFTPLUS)
-        if 0 <= (leak := a.flat[1] / z.flat[1]) < 0.9:
-            yield leaky(round(abs(leak), 9), closed)
-        yield from (softmax(axis) for axis in range(z.ndim) if z.shape[axis] > 1)
-
-    return next((f for f in candidates() if np.abs(f.function(z) - a).max() < 1e-6), None)
+def _recognised(x: Data, y: Data, closed: bool, z: Value, a: Value) -> Activation | None:
+    """The activation that turns the probe `x` into `y`."""
+    candidates = [SIGMOID, TANH, SOFTPLUS, MIRRORED]
+    if z.size == 1:  # one number could match by chance
+        x, y = np.append(x, z.data), np.append(y, a.data)
+    else:
+        candidates += [softmax(axis) for axis in range(z.ndim) if z.shape[axis] > 1]
+        if 0 <= (leak := y.flat[1] / x.flat[1]) < 0.9:
+            candidates.append(leaky(round(abs(leak), 9), closed))
+    return next((f for f in candidates if np.abs(f.function(x) - y).max() < 1e-6), None)
 
 
 def _again(node: Any, replaced: dict[Value, Any]) -> Data:

@@ -16,13 +16,13 @@ from . import names
 from .comparison import Comparison, Row, norm
 from .explain import verdict
 from .network import BATCH, OUTPUTS
-from .wording import right_lines
 from .readout import Gradients, gradients_of, is_normalised, rounding
-from .repairs import TURNS, Repair, Turn, their_line
+from .repairs import TURNS, Repair, their_line
 from .subject import ShapeError, Subject, Weights
 from .table import listed
 from .tracing import Graph, graph
 from .trial import LOOSE_TOLERANCE, Trial
+from .wording import right_lines
 
 SMALL = 200  # a net with fewer parameters gets more draws: its few units may all be idle in one
 
@@ -98,6 +98,7 @@ class _Check:
         """Those that backward has a gradient for, and any other that is named like one."""
         subject = self.subject
         self.paths = [p for p in subject.read if names.kind(p)] or subject.read
+        subject.forget()
         mild = {path: subject.mild[path] for path in subject.read}
         hand = self._hand(mild)
         self.paths = [p for p in subject.read if p in hand or names.kind(p)]
@@ -170,25 +171,20 @@ class _Check:
         needs = listed([f"d{row.name} {np.shape(row.expected)}" for row in rows], 12)
         return Comparison(rows, "unexplained", f"{_failure(error)} The shapes needed are {needs}.")
 
-    def _after_repair(
-        self, weights: Weights, turn: Turn, error: BaseException
-    ) -> Comparison | None:
-        repair = Repair(self.subject, weights, turn)
+    def _after_repair(self, weights: Weights, turn: str, error: BaseException) -> Comparison | None:
+        repair = Repair(self.subject, weights, TURNS[turn])
         trial = self._trial(weights, self._repaired(repair, weights))
         if repair.turned:
-            poisoned = Repair(self.subject, weights, turn, poison=True)
+            poisoned = Repair(self.subject, weights, TURNS[turn], poison=True)
             spoiled = self._trial(weights, self._repaired(poisoned, weights))
             if _severity(spoiled)[0] < _severity(trial)[0]:  # the repair puts the first one right
-                first, (a, b) = spoiled.wrong[0], repair.turned[0]
-                needed = [shape[::-1] if turned else shape for shape, turned in zip((a, b), turn)]
+                first, (a, b, c, d) = spoiled.wrong[0], repair.turned[0]
                 lines = right_lines(spoiled, first)
                 return Comparison(
                     [row if row.ok else _unknown(row) for row in spoiled.rows.values()],
                     "transpose",
-                    f"{their_line(error)} has shapes {a} and {b} but needs {needed[0]} and "
-                    f"{needed[1]}: with {TURNS[turn]} operand transposed, d{first.label} is right."
-                    + f" It should be {lines}."
-                    * bool(lines),
+                    f"{their_line(error)} has shapes {a} and {b} but needs {c} and {d}: with "
+                    f"{turn}, d{first.label} is right." + f" It should be {lines}." * bool(lines),
                 )
         result = verdict([trial])
         if result.ok or (repair.turned and result.cause == "unexplained"):

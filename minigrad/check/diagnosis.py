@@ -90,7 +90,7 @@ def diagnose(loss: Value) -> Report:
     textbook = {*network.layers, *network.activations, *filter(is_parameter, network.nodes)}
     names = {x: x.label for x in nodes if x.label}
     for x in nodes:  # an unlabelled layer gets the textbook's name, on the node where it starts
-        if (twin := network.twin[x]) in textbook and twin.label and twin.size > 1:
+        if (twin := network.twin[x]) in textbook and twin.label and twin.ndim:
             names.setdefault(x, twin.label)
             textbook.remove(twin)
 

@@ -83,6 +83,8 @@ def gradcheck(f: Callable[..., Any], *args: Any) -> Comparison:
                 finer, finer_doubt = slopes(along, x, range(x.size), shrink=shrink)
                 better = (finer_doubt < doubt / 10) | ~np.isfinite(doubt)
                 slope, doubt = np.where(better, finer, slope), np.where(better, finer_doubt, doubt)
+        if not within(actual, slope, doubt):  # as for x³ at 0, the step may be all that is measured
+            doubt += 2 * np.nan_to_num(abs(slope - slopes(along, x, range(x.size), shrink=0.5)[0]))
         ok, error = within(actual, slope, doubt), relative_error(slope, actual)
         shape = (*out.shape, *x.shape) if len(seeds) == out.size else (len(seeds), *x.shape)
         remark = "a kink, or within rounding" if ok and error > 100 * TOLERANCE else ""

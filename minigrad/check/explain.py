@@ -104,9 +104,17 @@ def _predicted(trial: Trial, x: Value, step: Step, guess: Guess) -> Gradients:
         changes = _effect(trial, step, guess.share - step.right)
         return {y: network.gradients[network.twin[y]] + change for y, change in changes.items()}
     # A gradient of the wrong shape goes no further, except by broadcasting in the update.
-    direct = unmoved(step.target) is network.twin[x] and guess.per_unit is None
-    fits = direct and shape != x.shape and stretches(np.shape(guess.share), shape)
-    return {x: np.broadcast_to(guess.share, shape)} if fits else {}
+    if (
+        shape == x.shape
+        or unmoved(step.target) is not network.twin[x]
+        or guess.per_unit is not None
+    ):
+        return {}
+    given = np.shape(guess.share)
+    stretched = stretches(given, shape) and stretches(x.shape, shape)
+    if given == shape or (stretched and np.broadcast_shapes(given, x.shape) == shape):
+        return {x: np.broadcast_to(guess.share, shape)}
+    return {}
 
 
 def _tried(trial: Trial, x: Value, cause: str, step: Step, guess: Guess) -> Explanation | None:
@@ -114,10 +122,9 @@ def _tried(trial: Trial, x: Value, cause: str, step: Step, guess: Guess) -> Expl
     predicted, hand, words = _predicted(trial, x, step, guess), trial.hand[x], guess.words
     if x not in predicted or trial.wrong[0] not in predicted:
         return None
-    right = step.network.gradients[step.network.twin[x]]
-    is_multiple = hand.size == 1 or (
-        hand.shape == x.shape and trial.agrees(x, right, ratio(hand, right))
-    )
+    is_multiple = trial.multiple(x) is not None
+    if cause in ("sign", "scale") and x is not trial.wrong[0] and not is_multiple:
+        return None
     factors, scale = trial.likeliest_factors(x), 1.0
     if guess.per_unit is not None:
         per_unit = _effect(trial, step, guess.per_unit)

@@ -1,7 +1,6 @@
 """Taking one class out of a script without running the rest of the script."""
 
 from __future__ import annotations
-
 import __future__
 
 import ast
@@ -116,7 +115,7 @@ def _roots(target: Any) -> list[str]:
 
 
 def _reads(code: CodeType, called: set[str] | None) -> Iterator[str]:
-    """The globals that `code` reads. Methods count only if `called`, which grows as they are met."""
+    """The globals that `code` reads. A method counts only once its name is in `called`."""
     if called is not None:
         called.update(map(names.plain, code.co_names))
         called.update(names.plain(x) for x in code.co_consts if isinstance(x, str))
@@ -131,13 +130,9 @@ def _reads(code: CodeType, called: set[str] | None) -> Iterator[str]:
             continue
         yield from (x.argval for x in dis.get_instructions(inner) if x.opname == "LOAD_NAME")
         for method in inner.co_consts:  # `inner` is the body of a class
-            if isinstance(method, CodeType):
-                if (
-                    method.co_name[:2] == "__"
-                    or "<" in method.co_name
-                    or names.plain(method.co_name) in called
-                ):
-                    yield from _reads(method, called)
+            name = method.co_name if isinstance(method, CodeType) else ""
+            if name and (name.startswith(("__", "<")) or names.plain(name) in called):
+                yield from _reads(method, called)
 
 
 def _needed(body: list[ast.stmt], name: str) -> set[ast.stmt]:

@@ -75,7 +75,7 @@ def derivative_of_the_wrong_value(step: Step) -> Iterator[Guess]:
             words = f"takes the derivative of the {f.name} at {name}, where it needs {name_of(z)}"
             yield Guess(words, step.g * f.slope(x))
             if f.slope_from_output:
-                words = f"computes {f.formula.format(a=name)}, a formula that holds for {name_of(a)} only"
+                words = f"computes {f.formula.format(a=name)}, which holds for {name_of(a)} only"
                 yield Guess(words, step.g * f.slope_from_output(x))
 
 
@@ -112,6 +112,27 @@ def one_derivative_too_many(step: Step) -> Iterator[Guess]:
                 yield Guess(words, step.right * slope)
 
 
+@mistake("sum-axis")
+def sum_over_other_axes(step: Step) -> Iterator[Guess]:
+    if not (right := step.summed_axes):
+        return
+    node, every = step.node, range(step.node.ndim)
+    terms = node.op.rules[step.position](step.g, node.data, *map(data_of, node.inputs))
+    for axes in (axes for n in range(len(every) + 1) for axes in combinations(every, n)):
+        if axes == right:
+            yield Guess("is summed without keepdims=True", terms.sum(axes))
+            continue
+        total = terms.sum(axes, keepdims=True)
+        where = "every axis" if len(axes) == len(every) else f"axis {', '.join(map(str, axes))}"
+        words = f"is summed over {where}" if axes else "is not summed over the samples"
+        # A sum or a mean, of a gradient with or without its 1/m.
+        factors = product((1, total.size / terms.size), (1, terms.size / step.target.size))
+        for share in (total * a * b for a, b in factors):
+            yield from (Guess(words, share), Guess(words, share.squeeze(axes)))
+            if share.size == step.target.size:
+                yield Guess(words, share.reshape(step.target.shape))
+
+
 @mistake("transpose")
 def misplaced_transpose(step: Step) -> Iterator[Guess]:
     if step.position is None and step.target.ndim == 2:
@@ -129,34 +150,15 @@ def misplaced_transpose(step: Step) -> Iterator[Guess]:
                 yield Guess(words, (a @ b).T if flipped else a @ b)
 
 
-@mistake("sum-axis")
-def sum_over_other_axes(step: Step) -> Iterator[Guess]:
-    if not (right := step.summed_axes):
-        return
-    g, every = f"d{name_of(step.node)}", range(step.node.ndim)
-    for axes in (axes for n in range(len(every) + 1) for axes in combinations(every, n)):
-        if axes == right:
-            yield Guess(f"sums {g} without keeping the parameter's shape", step.g.sum(axes))
-            continue
-        total = step.g.sum(axes, keepdims=True)
-        where = "every axis" if len(axes) == len(every) else f"axis {', '.join(map(str, axes))}"
-        words = f"sums {g} over {where}" if axes else f"does not sum {g} over the samples"
-        # A sum or a mean, of a gradient with or without its 1/m.
-        factors = product((1, total.size / step.g.size), (1, step.g.size / step.target.size))
-        for share in (total * a * b for a, b in factors):
-            yield from (Guess(words, share), Guess(words, share.squeeze(axes)))
-            if share.size == step.target.size:
-                yield Guess(words, share.reshape(step.target.shape))
-
-
 @mistake("updated-weights")
 def weights_updated_too_soon(step: Step) -> Iterator[Guess]:
-    if is_parameter(weights := unmoved(step.other)) and not step.target.is_leaf:
+    weights, position = unmoved(step.other), step.position
+    if position is not None and is_parameter(weights) and not step.target.is_leaf:
+        inputs = [data_of(x) for x in step.node.inputs]
         gradient = step.network.gradients[weights]
         gradient = gradient.T if step.other.op is ops.transpose else gradient
-        inputs = [data_of(x) for x in step.node.inputs]
-        inputs[1 - step.position] = -np.reshape(gradient, step.other.shape)  # type: ignore[operator]
-        change = step.node.op.rules[step.position](step.g, step.node.data, *inputs)
+        inputs[1 - position] = -np.reshape(gradient, step.other.shape)
+        change = step.node.op.rules[position](step.g, step.node.data, *inputs)
         words = (
             f"uses {name_of(weights)} after it has been updated, at a learning rate of {{amount}}"
         )

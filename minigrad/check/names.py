@@ -20,8 +20,8 @@ METHODS = {
 LEARNING_RATE = ("lr", "learningrate", "learnrate", "lrate", "eta", "stepsize", "rate", "alpha")
 # What an update does besides following the gradient, and the setting that turns it off.
 EXTRAS = {
-    r"momentum.*|mom|mu|beta1?|gamma|.*decay|wd|l2.*|.*lambd.*|lam|reg.*": 0.0,
-    r".*clip.*|max(grad)?norm": 1e30,
+    r"momentum.*|mom|mu|beta1?|gamma|.*decay(rate)?|wd|l2.*|.*lambd.*|lam|reg.*": 0.0,
+    r".*clip.*|max(grad)?norm|.*every|decaysteps": 1e30,
 }
 ROLES = {
     "X": r"x|x(batch|train|data|b|s)|batchx?|inputs?|inputdata|data|features",

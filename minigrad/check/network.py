@@ -17,7 +17,7 @@ from ..engine.graph import data_of
 from ..engine.op import Data, shape_of
 from ..engine.value import node as new_node
 from ..nn import rows
-from .activations import SIGMOID, Activation, find_activations
+from .activations import MIRRORED, SIGMOID, Activation, find_activations
 
 GUARD = 1e-4  # a constant this close to 0 or 1, inside a logarithm, is only there for safety
 BATCH, OUTPUTS, INPUTS = "the batch size", "the number of outputs", "the number of inputs"
@@ -134,7 +134,10 @@ class Network:
 
     def __init__(self, loss: Value, keep: Container[Value], closed: bool = False) -> None:
         nodes = history(loss, constants=True)
-        fed = {unmoved(x) for node in nodes if node.op in LAYERS for x in sources(node)}
+        fed: set[Value] = set()  # what goes into a layer, perhaps with a column of ones beside it
+        for node in reversed(nodes):
+            if node.op in LAYERS or (node in fed and node.inputs and node.op.moves):
+                fed.update(sources(node))
         found, guards = find_activations(nodes, fed, keep, closed), _guards(nodes)
         self.twin: dict[Value, Any] = {}
         self.activations: dict[Value, Activation] = {}
@@ -161,6 +164,7 @@ class Network:
         return share
 
     def _activated(self, z: Value, activation: Activation) -> Value:
+        z, activation = (-z, SIGMOID) if activation is MIRRORED else (z, activation)
         a = activation(z)
         self.activations[a] = activation
         return a

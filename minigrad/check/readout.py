@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,7 @@ def gradients_of(subject: Subject, run: Pass, returned: Any, weights: Weights) -
                 by_key = {names.last_part(p): p for p in given}
                 pairs |= {p: by_key[d] for p in inner if (d := f"d{names.last_part(p)}") in by_key}
             return {target: source[path] for target, path in pairs.items()}
-    if nameless := _in_some_order(subject, list(given.values())):
+    if nameless := _in_some_order(subject, list(given.values()), weights):
         return nameless
     if steps:
         raise ValueError(
@@ -53,24 +54,32 @@ def _knows_rate(subject: Subject) -> bool:
     return bool(subject.rate_name) or "lr" in map(names.role, arguments)
 
 
-def _in_some_order(subject: Subject, arrays: list[np.ndarray]) -> Gradients:
-    """Gradients that came as a tuple, in the order that suits their shapes best."""
+def _in_some_order(subject: Subject, arrays: list[np.ndarray], weights: Weights) -> Gradients:
+    """Gradients that came as a tuple, in the order that best suits their shapes and numbers."""
+
+    @cache
+    def true_start(path: str) -> np.ndarray:
+        return subject.slopes(weights, path, range(min(subject.own[path].size, 8)))[0]
+
+    def suitability(way: Gradients) -> tuple[int, float]:
+        alike = 0.0
+        for path, x in way.items():
+            if x.size == subject.own[path].size:
+                true, start = true_start(path), x.ravel()[:8]
+                cosine = np.vdot(start, true) / np.float64(norm(start) * norm(true))
+                alike += np.nan_to_num(abs(cosine)) + np.allclose(start, true, 1e-3, 0)
+        return sum(x.shape == subject.own[path].shape for path, x in way.items()), round(alike, 3)
+
     for paths in (subject.read, [p for p in subject.read if names.kind(p)]):
         given = arrays if len(arrays) == len(paths) else [x for x in arrays if x.ndim]
-        if len(given) == len(paths):
-            ways = (dict(zip(order, given)) for order in names.orders(paths))
-            return max(ways, key=lambda way: _suitability(subject, way))
+        if given and len(given) == len(paths):
+            return max((dict(zip(order, given)) for order in names.orders(paths)), key=suitability)
     return {}
-
-
-def _suitability(subject: Subject, way: Gradients) -> tuple[int, int]:
-    shapes = sum(x.shape == subject.own[path].shape for path, x in way.items())
-    return shapes, sum(x.size == subject.own[path].size for path, x in way.items())
 
 
 def is_normalised(hand: Gradients) -> bool:
     """Whether every weight moved by the same amount, as in the first step of Adam or RMSProp."""
-    steps = np.abs(np.concatenate([np.ravel(x) for x in hand.values()]))
+    steps = np.abs(np.concatenate([[], *map(np.ravel, hand.values())]))
     steps = steps[steps > 0]
     return steps.size > 4 and np.mean(np.abs(steps / np.median(steps) - 1) < 0.01) > 0.7
 

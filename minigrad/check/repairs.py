@@ -11,9 +11,14 @@ import numpy as np
 
 from .subject import Pass, Subject, Weights, places
 
-# Which operands to transpose when their shapes do not fit, and the words for that.
-Turn = tuple[bool, bool]
-TURNS = {(False, True): "the second", (True, False): "the first", (True, True): "each"}
+# What may be done with two operands whose shapes do not fit.
+Turn = Callable[[Any, Any], tuple[Any, Any]]
+TURNS: dict[str, Turn] = {
+    "the second operand transposed": lambda a, b: (a, b.T),
+    "the first operand transposed": lambda a, b: (a.T, b),
+    "each operand transposed": lambda a, b: (a.T, b.T),
+    "the operands swapped": lambda a, b: (b, a),
+}
 
 
 def their_line(error: BaseException) -> str:
@@ -26,7 +31,7 @@ def their_line(error: BaseException) -> str:
 
 
 class Repair:
-    """One backward pass in which operands that do not fit are transposed by `turn`.
+    """One backward pass in which operands that do not fit are put through `turn`.
 
     With `poison` their result is NaN, which shows the gradients that depend on it. An update that
     does not fit its parameter is left out, and kept in `misfits`.
@@ -36,7 +41,7 @@ class Repair:
         self, subject: Subject, weights: Weights, turn: Turn, poison: bool = False
     ) -> None:
         self.turn, self.poison = turn, poison
-        self.turned: list[tuple[tuple[int, ...], ...]] = []  # the shapes that did not fit
+        self.turned: list[list[tuple[int, ...]]] = []  # two shapes before a turn, and after
         self.misfits: dict[str, np.ndarray] = {}
         self._rate, self._parameters = subject.rate, dict[int, tuple[str, Any]]()
         cast = self._array_type()
@@ -55,8 +60,9 @@ class Repair:
             step = plain[1] if function is np.subtract else -plain[1]
             self.misfits[self._parameters[id(operands[0])][0]] = step / self._rate
             return plain[0]
-        self.turned.append(tuple(map(np.shape, plain)))
-        result = function(*(np.transpose(x) if turn else x for x, turn in zip(plain, self.turn)))
+        turned = self.turn(*map(np.asarray, plain))
+        self.turned.append([np.shape(x) for x in (*plain, *turned)])
+        result = function(*turned)
         return result * np.nan if self.poison else result
 
     def _array_type(self) -> Callable[[Any], Any]:

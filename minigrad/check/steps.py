@@ -70,9 +70,11 @@ class Step:
 
     @property
     def summed_axes(self) -> tuple[int, ...]:
-        """The axes along which a bias was broadcast, if this step leads to one."""
+        """The axes along which a bias or a gain was broadcast, if this step leads to one."""
         node, bias = self.node, self.target
-        if self.position is None or node.op is not ops.add or not is_parameter(unmoved(bias)):
+        if self.position is None or node.op not in (ops.add, ops.multiply):
+            return ()
+        if not is_parameter(unmoved(bias)):
             return ()
         shape = (1,) * (node.ndim - bias.ndim) + bias.shape
         axes = tuple(i for i, n in enumerate(node.shape) if n != shape[i])
@@ -116,6 +118,8 @@ class Step:
             line = " @ ".join(factors[:: -1 if self.position != flipped else 1])
         elif axes := self.summed_axes:
             keepdims = ", keepdims=True" * (target.ndim == self.node.ndim)
+            if self.node.op is ops.multiply:
+                g += f" * {name_of(self.node.inputs[not self.position])}"
             line = f"np.sum({g}, axis={axes[0] if len(axes) == 1 else axes}{keepdims})"
         else:
             return None

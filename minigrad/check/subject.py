@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +14,7 @@ import numpy as np
 from ..engine import Value
 from ..engine.data import as_numbers
 from . import names
+from .differences import EPSILON, slopes
 from .steps import stretches
 
 Weights = Mapping[str, Any]  # by path, such as "W1" or "layers[0].bias"
@@ -105,6 +106,7 @@ class Subject:
         self.own: dict[str, Any] = {}
         self._fit_targets()
         self.read = self._find_weights()
+        self.rate_name: str | None = None
         self.rate = self._find_rate()
         self._plain_descent()
 
@@ -129,6 +131,23 @@ class Subject:
     def loss_at(self, weights: Weights) -> float:
         return float(np.asarray(self.loss(self.forward(weights))).item())
 
+    def slopes(
+        self, weights: Weights, path: str, elements: Iterable[int], epsilon: float = EPSILON
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient of some elements of one array by central differences, and the doubt."""
+        x = np.array(weights.get(path, self.own[path]))
+        return slopes(lambda y: self.loss_at({**weights, path: y[()]}), x, elements, epsilon)
+
+    def forget(self) -> None:
+        """Zero what `backward` carries from one call to the next, such as velocities."""
+        run = self.forward(self.mild)
+        self.loss(run)
+        before = {path: np.copy(x) for path, x in places(run.net) if path in self.own}
+        self.backward(run)
+        for path, x in places(run.net):
+            if path in before and path not in self.read and not np.array_equal(x, before[path]):
+                self.own[path] *= 0
+
     def backward(self, run: Pass, cast: Callable[[Any], Any] = np.copy) -> Any:
         self.loss(run)  # some keep what backward needs
         given = {"X": cast(self.X), "Y": cast(self.Y), "prediction": run.prediction}
@@ -151,9 +170,10 @@ class Subject:
         roles = {p.name: names.role(p.name) for p in wanted if p.default is p.empty}
         arguments = {name: given[role] for name, role in roles.items() if role in given}
         for p in wanted:
-            if p.name not in roles and (role := names.role(p.name)) in ("lr", *usual):
-                if role in given and role not in roles.values() and p.name != "alpha":
-                    roles[p.name], arguments[p.name] = role, given[role]
+            role = names.role(p.name)
+            optional = p.name not in roles and p.name != "alpha" and role in ("lr", *usual)
+            if optional and role in given and role not in roles.values():
+                roles[p.name], arguments[p.name] = role, given[role]
         spare = [given[role] for role in usual if role not in roles.values()]
         if run and run.returned is not run.prediction:  # the caches that forward returned
             parts = list(run.returned) if isinstance(run.returned, tuple) else [run.returned]
@@ -273,7 +293,8 @@ class Subject:
             for path, x in list(places(self.net)):
                 name = names.last_part(path)
                 is_extra = re.fullmatch(pattern, names.plain(name)) and not np.ndim(x)
-                if is_extra and x and self._set(re.escape(names.plain(name)), off):
+                shrinks = is_extra and "decay" in name and x > 0.5  # as in lr *= decay
+                if is_extra and x and self._set(re.escape(names.plain(name)), shrinks or off):
                     self.notes.append(
                         f"{name} is no part of the loss, so it was off for the check."
                     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import product
+from itertools import chain, product, zip_longest
 from typing import Any
 
 import numpy as np
@@ -52,11 +52,11 @@ def graph(subject: Subject, weights: Weights) -> Graph:
     try:
         run = subject.forward(leaves, lambda x: x.copy().view(_Data), keep=True)
         prediction = run.prediction
-        loss = subject.loss(run)
         inner = {path: x for path, x in places(run.net) if isinstance(x, Value) and x.inputs}
         for path, label in names.labels(inner).items():
-            if label.isidentifier() and not inner[path].label and "in" not in label[:2]:
+            if label.isidentifier() and not inner[path].label:
                 inner[path].named(label)
+        loss = subject.loss(run)
         if isinstance(loss, Value) and _follows(subject, weights, loss, leaves, epsilon):
             return Graph(loss.reshape(()) if loss.shape else loss, inner | leaves, single=single)
         obstacle = "part of the loss leaves the graph, as through .item()"
@@ -89,11 +89,7 @@ def _from_differences(
     rng, measured = np.random.default_rng(0), {}
     for path, x in weights.items():
         chosen = np.sort(rng.choice(x.size, min(x.size, MOST_ELEMENTS), replace=False))
-
-        def moved(y: np.ndarray, path: str = path) -> float:
-            return subject.loss_at({**weights, path: y[()]})
-
-        measured[path] = chosen, *slopes(moved, np.array(x), chosen, epsilon)
+        measured[path] = chosen, *subject.slopes(weights, path, chosen, epsilon)
     doubts = {path: norm(doubt) for path, (_, _, doubt) in measured.items()}
 
     if (loss := _stand_in(subject, weights, leaves, prediction, epsilon)) is not None:
@@ -110,8 +106,10 @@ def _from_differences(
 
     # A loss that is linear in the measured elements has the same gradients.
     flat = Graph(Value(0.0, requires_grad=False), {}, doubt=doubts)
-    for path, (chosen, slope, _) in measured.items():
-        x = leaves[path]
+    biases = [path for path in measured if names.kind(path) == "b"]
+    others = [path for path in measured if path not in biases]
+    for path in filter(None, chain(*zip_longest(biases, others))):  # the last is nearest the loss
+        x, (chosen, slope, _) = leaves[path], measured[path]
         if chosen.size < x.size:
             x, flat.sampled[path] = Value(np.ravel(x.data)[chosen], x.label), chosen
         flat.values[path] = x

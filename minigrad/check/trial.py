@@ -10,12 +10,13 @@ import numpy as np
 
 from ..engine import Value, gradients
 from ..engine.op import Data
-from .comparison import Row, distance, norm, relative_error
+from .comparison import Row, distance, norm, ratio, relative_error
 from .network import BATCH, OUTPUTS, Network, averages, nearest_first, sizes
 
 TOLERANCE, LOOSE_TOLERANCE = 1e-5, 1e-4
 # How much each result is taken to be rounded. In float64 there is room to be generous.
 ROUNDING, SINGLE_ROUNDING = 1e-13, 2.0**-22
+UNDERFLOW = {False: 1e-280, True: 1e-30}
 
 
 def conformed(hand: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -75,7 +76,11 @@ class Trial:
         for x in self.hand:
             twin = network.twin[x]
             moved = sum(distance(run[twin], network.gradients[twin]) for run in runs if twin in run)
-            slack[x] = self.doubt.get(x, 0.0) + (5 * moved if np.isfinite(moved) else 0.0)
+            slack[x] = (
+                UNDERFLOW[self.single]
+                + self.doubt.get(x, 0.0)
+                + (5 * moved if np.isfinite(moved) else 0.0)
+            )
         return slack
 
     def agrees(self, x: Value, gradient: Data, factor: float = 1) -> bool:
@@ -89,6 +94,14 @@ class Trial:
     def reproduced(self, x: Value, gradient: Data, scale: float = 1) -> bool:
         """Like `agrees`, under any convention."""
         return any(self.agrees(x, gradient, scale * factor) for factor in self.factors(x))
+
+    def multiple(self, x: Value) -> float | None:
+        """What the true gradient of `x` was multiplied by, if that is all that happened to it."""
+        hand, true = self.hand[x], self.rows[x].expected
+        if hand.shape != x.shape:
+            return None
+        factor = ratio(hand, true)
+        return factor if self.agrees(x, factor * true) else None
 
     def _row(self, x: Value, autograd: Data) -> Row:
         name, hand = x.label or "unlabelled", self.hand[x]

@@ -8,7 +8,6 @@ from itertools import product
 import numpy as np
 
 from ..engine import Value
-from .comparison import ratio
 from .network import BATCH, INPUTS, sources, unmoved
 from .steps import Step, name_of, steps_to
 from .table import listed
@@ -68,7 +67,7 @@ def right_lines(trial: Trial, x: Value) -> str:
 def named(trial: Trial, cause: str, step: Step, words: str, explained: list[Value]) -> str:
     first, *rest = explained
     if cause in ("sign", "scale"):
-        whole = first.size == 1 or _multiple(trial, first)
+        whole = trial.multiple(first)
         sentence = f"{'' if whole else 'One term of '}{gradients([first])} {words}"
         sentence += f", and likewise {gradients(rest)}" if rest else ""
         lines = right_lines(trial, first)
@@ -93,7 +92,7 @@ def unexplained(trial: Trial) -> str:
         symptom = ": it is not finite"
     elif not hand.any():
         symptom = ": it is zero, or never applied"
-    elif hand.size > 1 and (multiple := _multiple(trial, first)):
+    elif hand.size > 1 and (multiple := trial.multiple(first)):
         symptom = f": it is {multiple:.4g} times the true one"
     if before := trial.before(first):
         where = f"The last right gradient is {gradients(before[-1:])}, and the first wrong one is"
@@ -107,12 +106,3 @@ def unexplained(trial: Trial) -> str:
 def _shape(trial: Trial, x: Value) -> str:
     shape = trial.hand[x].shape
     return f": it has shape {shape} and needs {x.shape}" if shape != x.shape else ""
-
-
-def _multiple(trial: Trial, x: Value) -> float | None:
-    """What the true gradient of `x` has been multiplied by, if that is all that happened to it."""
-    row = trial.rows[x]
-    if trial.hand[x].shape != x.shape:
-        return None
-    factor = ratio(row.actual, row.expected)
-    return factor if trial.agrees(x, row.expected, factor) else None

@@ -86,7 +86,7 @@ def _check(path: str | None, name: str, settings: dict[str, Any], data: Any) -> 
     X, Y = gate("xor")
     one_hot = np.vstack([1 - Y, Y]).astype(float)
     reasons = []
-    for targets in (Y, one_hot, Y[0]):
+    for targets in (Y[0], one_hot, Y):
         for layout in ((X, targets), (X.T, targets.T)):
             try:
                 return check_backprop(net, *layout)

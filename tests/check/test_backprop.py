@@ -1,0 +1,220 @@
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import minigrad as mg
+from minigrad.check import DataMismatch
+from minigrad.models import HandPerceptron, TwoLayerPerceptron, gate
+
+from .nets import DICT, LISTS, SOFTMAX, STYLES, TUTORIAL, build, data
+
+X, Y = gate("xor")
+MISTAKES = [(name, *mistake) for name, style in STYLES.items() for mistake in style.mistakes]
+sizes = st.tuples(st.integers(2, 4), st.integers(2, 5), st.integers(2, 3))
+scales = st.sampled_from([0, 0.01, 1, 50])
+NO_DERIVATIVE = " * sigmoid_derivative(self.Z1)", ""
+UPDATE = TUTORIAL[TUTORIAL.index("        self.W2 -=") :]
+UNTIDY = {
+    "float": ("return loss / m", "return float(loss / m)"),
+    "item": ("return loss / m", "return (loss / m).item()"),
+    "einsum": ("np.dot(self.W1, X)", "np.einsum('ij,jk', self.W1, X)"),
+    "vectorize": ("sigmoid(self.Z1)", "np.vectorize(sigmoid)(self.Z1)"),
+}
+
+
+def check(*edits, **settings):
+    return mg.check_backprop(build(TUTORIAL, *edits, **settings), X, Y)
+
+
+@pytest.mark.parametrize("name", STYLES)
+@given(sizes, st.integers(1, 8), scales)
+def test_right_nets_never_get_an_alarm(name, sizes, samples, scale):
+    net = build(STYLES[name].source, sizes=sizes, scale=scale)
+    result = mg.check_backprop(net, *data(STYLES[name], sizes, samples))
+    assert result.ok and len(result.rows) >= 4 and result.sources[0] == "autograd", result
+
+
+def assert_named(mistake, sizes, samples, scale):
+    name, cause, first, *edit = mistake
+    net = build(STYLES[name].source, edit, sizes=sizes, scale=scale)
+    result = mg.check_backprop(net, *data(STYLES[name], sizes, samples))
+    assert (result.cause, result.wrong[:1]) == (cause, [first]), result
+
+
+@pytest.mark.parametrize("mistake", MISTAKES, ids=lambda m: f"{m[0]}-{m[1]}")
+def test_each_mistake_is_named_where_no_shape_gives_it_away(mistake):
+    assert_named(mistake, (3, 3, 3), 3, 0.01)
+
+
+@given(st.sampled_from(MISTAKES), sizes, st.integers(3, 8), scales)
+def test_each_mistake_is_named_at_any_size(mistake, sizes, samples, scale):
+    assert_named(mistake, sizes, samples, scale)
+
+
+def test_the_diagnosis_gives_the_right_line():
+    result = check(("derivative(self.Z1)", "derivative(self.A1)"))
+    assert "at A1, where it needs Z1" in result.diagnosis
+    assert result.diagnosis.endswith("dZ1 = dA1 * A1 * (1 - A1).")
+    assert "dZ2 = A2 - Y" in check(("self.A2 - Y", "Y - self.A2")).diagnosis
+
+
+@pytest.mark.parametrize(
+    "cause, near, far",
+    [
+        ("sign", ("self.A2 - Y", "Y - self.A2"), NO_DERIVATIVE),
+        ("scale", ("self.A1.T) / m", "self.A1.T)"), NO_DERIVATIVE),
+        ("missing-derivative", NO_DERIVATIVE, ("X.T) / m", "X.T)")),
+        ("missing-derivative", NO_DERIVATIVE, ("np.dot(dZ1, X.T)", "np.dot(X, dZ1.T)")),
+        ("sign", ("self.A2 - Y", "Y - self.A2"), ("self.A1.T", "self.Z1.T")),
+    ],
+)
+def test_of_two_mistakes_the_one_nearest_the_loss_is_named(cause, near, far):
+    assert check(near, far).cause == cause
+
+
+def test_zero_weights_hide_nothing():
+    result = check(NO_DERIVATIVE, scale=0)
+    assert result.cause == "missing-derivative" and "random weights" in str(result)
+
+
+@pytest.mark.parametrize("obstacle", UNTIDY)
+def test_code_that_does_not_run_on_values_is_checked_by_differences(obstacle):
+    assert "central differences" in str(result := check(UNTIDY[obstacle])) and result.ok
+    assert check(UNTIDY[obstacle], NO_DERIVATIVE).cause == "missing-derivative"
+
+
+def test_differences_alone_find_a_mistake_in_a_large_and_unusual_net():
+    curve = [("sigmoid(self.Z1)", "np.arctan(self.Z1)")]
+    curve += [("sigmoid_derivative(self.Z1)", "1 / (1 + self.Z1**2)")]
+    assert check(*curve, sizes=(2, 40, 1))
+    assert check(*curve, ("X.T) / m", "X.T)"), sizes=(2, 40, 1)).cause == "scale"
+    result = check(curve[0], sizes=(2, 40, 1))
+    assert (result.cause, result.wrong) == ("unexplained", ["W1", "b1"])
+
+
+def test_a_penalty_that_leaves_the_graph_is_no_alarm():
+    net = build(DICT, ("2 * penalty", "2 * penalty.item()"))
+    result = mg.check_backprop(net, X, Y)
+    assert result.ok and "leaves the graph" in str(result)
+
+
+def test_a_shape_error_points_at_the_line_and_gives_the_shapes():
+    result = check(("self.W2.T", "self.W2"))
+    assert (result.cause, result.wrong) == ("transpose", ["W1", "b1"])
+    assert "Line 35" in result.diagnosis and "needs (2, 1) and (1, 4)" in result.diagnosis
+    result = check(("dZ1 = dA1", "dZ1 = dA1.reshape(3, 3)"))
+    assert result.cause == "unexplained" and not result
+    assert "Line 36" in result.diagnosis and "dW1 (2, 2)" in result.diagnosis
+
+
+def test_a_bias_that_grows_by_broadcasting():
+    edits = (
+        ("self.b1 -= self", "self.b1 = self.b1 - self"),
+        ("dZ1, axis=1, keepdims=True", "dZ1, 1"),
+    )
+    result = check(*edits)
+    assert result.cause == "sum-axis" and "(2, 2) and needs (2, 1)" in result.diagnosis
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "return dict(W1=dW1, b1=db1, W2=dW2, b2=db2)",
+        "return dict(dW1=dW1, db1=db1, dW2=dW2, db2=db2, dZ1=dZ1, dZ2=dZ2, m=m)",
+        "return dW1, db1, dW2, db2",
+        "return dW2, db2, dW1, db1",
+        "return [db1, db2], [dW1, dW2]",
+        "self.dW1, self.db1, self.dW2, self.db2 = dW1, db1, dW2, db2",
+        "self.grads = {'W': [dW1, dW2], 'b': [db1, db2]}",
+    ],
+)
+def test_gradients_are_found_wherever_backward_leaves_them(ending):
+    given = data(STYLES["tutorial"], (2, 2, 2), 5)
+    edit = UPDATE, f"        {ending}\n"
+    assert mg.check_backprop(build(TUTORIAL, edit, sizes=(2, 2, 2)), *given)
+    result = mg.check_backprop(build(TUTORIAL, edit, NO_DERIVATIVE, sizes=(2, 2, 2)), *given)
+    assert result.cause == "missing-derivative" and result.wrong[-2:] == ["W1", "b1"]
+
+
+def test_other_names_and_arguments():
+    edits = [
+        ("def forward", "def feedForward"),
+        ("return self.A2", "return self.A2, {'A1': self.A1}"),
+        ("compute_loss(self, Y_pred, Y_true)", "cost(self, Y_true, Y_pred)"),
+        ("backward(self, X, Y)", "backprop(self, cache, Y, X, eta)"),
+        ("self.A1.T", "cache['A1'].T"),
+        (UPDATE, UPDATE.replace("self.lr", "eta")),
+    ]
+    assert check(*edits)
+    assert check(*edits, NO_DERIVATIVE).cause == "missing-derivative"
+
+
+def test_velocities_weight_decay_and_fixed_arrays_are_not_mistakes():
+    result = check(
+        ("self.lr = 0.1", "self.lr = self.weight_decay = 0.1; self.v = self.W1 + 1"),
+        ("        self.b1 = ", "        self.shift = np.ones((2, 1)); self.b1 = "),
+        ("self.W1, X) +", "self.W1, X) + self.shift +"),
+        ("self.W1 -= self.lr * dW1", "self.v = 0.9 * self.v + dW1; self.W1 -= self.lr * self.v"),
+        ("self.lr * dW2", "self.lr * (dW2 + self.weight_decay * self.W2)"),
+    )  # fmt: skip
+    assert result.ok and "weight_decay" in str(result) and "shift" in str(result)
+
+
+@pytest.mark.parametrize("activation", ["sigmoid", "tanh", "relu"])
+def test_the_hand_perceptron_passes_after_training(activation):
+    net = HandPerceptron(activation=activation, momentum=0.9, halve_every=50, restarts=0, seed=0)
+    net.train(X, Y, epochs=200, print_interval=None)
+    assert mg.check_backprop(net, X, Y)
+
+
+def test_dropout_from_the_global_generator_is_repeated_and_its_state_restored():
+    mask = "self.mask = np.random.rand(2, 4) < 0.8; self.A1 = sigmoid(self.Z1) * self.mask"
+    before = pickle.dumps(np.random.get_state())  # noqa: NPY002
+    assert check(("self.A1 = sigmoid(self.Z1)", mask), ("dA1 * ", "dA1 * self.mask * "))
+    assert pickle.dumps(np.random.get_state()) == before  # noqa: NPY002
+
+
+def test_the_net_and_the_data_are_left_as_they_were():
+    net, x = build(LISTS, ("delta = (self.a", "X *= 1; Y[:] = Y; delta = (self.a")), X * 100.0
+    x.flags.writeable = False
+    net.forward(X)
+    before = pickle.dumps(vars(net))
+    assert mg.check_backprop(net, x, Y)
+    assert pickle.dumps(vars(net)) == before
+
+
+def test_lists_and_flat_targets_are_as_good_as_arrays():
+    assert mg.check_backprop(build(TUTORIAL), X.tolist(), [0, 1, 1, 0])
+    assert mg.check_backprop(build(STYLES["squared"].source), X.T.tolist(), [0, 1, 1, 0])
+    assert mg.check_backprop(build(SOFTMAX, sizes=(2, 3, 2)), X.T, [0, 1, 1, 0])
+
+
+@pytest.mark.parametrize(
+    "error, message, edits",
+    [
+        (TypeError, "no compute_loss", [("def compute_loss", "def other")]),
+        (ValueError, "one number", [("return loss / m", "return Y_pred")]),
+        (ValueError, "neither changes", [(UPDATE, "")]),
+        (ValueError, "learning rate", [(UPDATE, UPDATE.replace("self.lr", "3")), ("self.lr", "_")]),
+        (ValueError, "Adam", [(UPDATE, UPDATE.replace("* d", "* np.sign(d").replace("\n", ")\n"))]),
+        (ValueError, "differs between", [("loss / m", "loss * np.random.default_rng().random()")]),
+    ],
+)  # fmt: skip
+def test_a_net_that_cannot_be_checked_says_why(error, message, edits):
+    with pytest.raises(error, match=message):
+        check(*edits)
+
+
+def test_bad_arguments():
+    for net, x, y in [((2, 2, 1), X.T, Y.T), ((2, 2, 1), X, Y.T), ((2, 2, 3), X, Y)]:
+        with pytest.raises(DataMismatch, match="rows or in columns"):
+            mg.check_backprop(build(TUTORIAL, sizes=net), x, y)
+    with pytest.raises(ValueError, match="NaN"):
+        mg.check_backprop(build(TUTORIAL), X * np.nan, Y)
+    with pytest.raises(TypeError, match="instance"):
+        mg.check_backprop(HandPerceptron, X, Y)
+    with pytest.raises(TypeError, match="mg.compare"):
+        mg.check_backprop(TwoLayerPerceptron(), X, Y)
