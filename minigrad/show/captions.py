@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..engine import Op, Value, ops
 from ..engine.graph import data_of, fitted
 from ..engine.op import Data, quietly, shape_of
@@ -91,7 +93,7 @@ def _rule(step: Share, g_is_one: bool) -> str | None:
     operands = [g, node.data, *map(data_of, node.inputs)]
     names = {}
     for i, x in enumerate([node, node, *node.inputs]):
-        if isinstance(x, Value) or shape_of(x):
+        if isinstance(x, Value | np.ndarray | np.integer):
             operands[i] = trace.input(operands[i])
             names[operands[i]] = f"_{i}_"
     if g_is_one and not node.shape:

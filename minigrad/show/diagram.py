@@ -67,6 +67,8 @@ class Diagram:
     def node_for(self, x: Any) -> Value | None:
         """The node that an operand is drawn as. A constant number has none."""
         if isinstance(x, Value):
+            if x.op is ops.cast and x.inputs and not (x.requires_grad or x.label):
+                return self.node_for(x.inputs[0])  # a layer or a loss has only converted its data
             return x if x.requires_grad or x.label or x.inputs or x.shape else None
         if not isinstance(x, np.ndarray) or not x.ndim:
             return None
@@ -86,7 +88,8 @@ class Diagram:
 
     def mention(self, x: Any) -> str:
         """An operand or a setting, in a few characters."""
-        if (node := x if isinstance(x, Value) else self._arrays.get(id(x))) in self.inputs:
+        node = self.node_for(x) if isinstance(x, Value) else self._arrays.get(id(x))
+        if node is not None and node in self.inputs:
             return shortened(" ".join(self.names.get(node, node.label or "…").split()), 24)
         x = data_of(x)
         if isinstance(x, slice):

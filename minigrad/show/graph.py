@@ -131,7 +131,7 @@ def _group_card(diagram: Diagram, group: Group) -> str:
 
 def _legend(diagram: Diagram, with_gradients: bool, notes: Iterable[str], caption: str) -> str:
     roles = {FOLDED if isinstance(card, Group) else kind(card) for card in diagram.ids}
-    keys = [_framed(role, text(f" {role} ", size=11), []) for role in _LOOKS if role in roles]
+    keys = [_framed(role, text(role, size=11), []) for role in _LOOKS if role in roles]
     keys.append(text("value", VALUE, bold=True))
     if with_gradients:
         keys.append(text("gradient", GRADIENT, bold=True))

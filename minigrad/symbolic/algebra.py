@@ -117,9 +117,11 @@ class Algebra(Trace):
         return super().apply(LITERAL, (float(number),))
 
     def lifted(self, x: Data) -> Data:
-        """An array as a symbol, and a NumPy scalar as Python's."""
+        """An array as a symbol, and a NumPy float as Python's."""
         if not isinstance(x, np.ndarray | np.generic):
             return x
+        if not x.ndim and x.dtype.kind in "iu":  # an index
+            return x[()]
         if not x.ndim and not (isinstance(x, np.ndarray) and _is_mask(x)):
             return x.item()
         key = x.dtype, x.shape, x.tobytes()

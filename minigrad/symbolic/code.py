@@ -67,6 +67,7 @@ def key_text(x: slice) -> str:
 
 
 def _constant(x: Data, whole: bool = False) -> str:
+    x = x.item() if isinstance(x, np.generic) else x
     if isinstance(x, float) and not math.isfinite(x):
         return str(x).replace("inf", "np.inf").replace("nan", "np.nan")
     if isinstance(x, float):
@@ -79,8 +80,6 @@ def _constant(x: Data, whole: bool = False) -> str:
         return f"{made}{dtype})"
     if isinstance(x, np.dtype):
         return "float" if x == np.float64 else f"np.{x.name}"
-    if isinstance(x, np.generic):
-        return _constant(x.item())
     return key_text(x) if isinstance(x, slice) else "..." if x is Ellipsis else repr(x)
 
 
