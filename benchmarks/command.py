@@ -1,4 +1,4 @@
-"""The wall time of `minigrad xor` in a new process, beside `import numpy`, and the report's size."""
+"""The wall time of `minigrad xor` in a new process, and the size of its report."""
 
 from __future__ import annotations
 

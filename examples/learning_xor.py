@@ -1,4 +1,4 @@
-"""Gradient descent finds the gates by itself. Draws the boundary and the hidden space as it does."""
+"""Gradient descent finds the gates by itself. Draws the boundary and hidden space as it does."""
 
 from pathlib import Path
 

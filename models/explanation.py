@@ -53,7 +53,7 @@ def explain(net: TwoLayerNet, X: np.ndarray, Y: np.ndarray) -> Explanation:
         plateau = _plateau(A2[0], loss)
 
     if not solved:
-        lines = [f"Not solved: {wrong} of {Y.shape[1]} samples are wrong, at loss {loss:.4f}."]
+        lines = [f"Not solved: {wrong} of {Y.shape[1]} samples are wrong, at loss {loss:.4g}."]
         lines += [f"It is on the plateau at {PLATEAUS[plateau]}."] if plateau else []
         lines += _causes(net, Z1, loss, plateau, target)
     elif target:
@@ -61,7 +61,7 @@ def explain(net: TwoLayerNet, X: np.ndarray, Y: np.ndarray) -> Explanation:
         lines += [_summary(target, gates, output)]
     else:
         lines = [
-            f"All {Y.shape[1]} samples are right, at loss {loss:.4f}.",
+            f"All {Y.shape[1]} samples are right, at loss {loss:.4g}.",
             "Hidden units are named as gates only for one output on the four pairs of bits.",
         ]
     text = Explanation("\n".join(lines))
@@ -86,7 +86,8 @@ def _combination(
     for unit in np.argsort(-np.abs(weights) * spread):
         strongest.setdefault(literals[unit].tobytes(), unit)
     for size in 1, 2, 3:
-        for units in map(sorted, combinations(strongest.values(), size)):
+        for chosen in combinations(strongest.values(), size):
+            units = sorted(chosen, key=lambda i: (weights[i] <= 0, i))  # a NOT reads best last
             for word, combine in (" AND ", np.all), (" OR ", np.any):
                 if np.array_equal(combine(literals[units], axis=0), target):
                     return word.join(f"{'NOT ' * bool(weights[i] <= 0)}H{i + 1}" for i in units)

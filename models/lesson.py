@@ -41,6 +41,11 @@ class Lesson:
             gaps = [np.abs(self._autograd[name] - self._hand[name]).max() for name in self._hand]
         self.gradient_difference = float(np.max(gaps))
 
+    def truth_table(self) -> list[Any]:
+        """A header, and a row for each sample."""
+        rows = zip(*self.X, *self.Y, [f"{a:.4f}" for a in self.outputs], self.predictions)
+        return [("x1", "x2", "target", "output", "prediction"), *rows]
+
     def gradients(self, units: int) -> list[Entry]:
         """Each element of each gradient by both methods, for the first `units` hidden units."""
         return [
@@ -65,7 +70,7 @@ class Lesson:
         restarts = self.net.restarts_used
         after = f", after {restarts} restart{'s' * (restarts > 1)}" if restarts else ""
         verdict = "Solved" if self.explanation.solved else "Not solved"
-        return f"{verdict} in {self.epochs:,} epochs{after}. The loss is {self.loss:.4f}."
+        return f"{verdict}{after}: the loss is {self.loss:.4g} at epoch {self.epochs:,}."
 
     @property
     def agreement(self) -> str:
@@ -74,4 +79,4 @@ class Lesson:
             return "The gradients are not finite, so they cannot be compared."
         size = max(np.abs(array).max() for array in self._hand.values())
         verb = "agrees" if gap <= 1e-9 * max(size, 1) else "disagrees"
-        return f"Autograd {verb} with the hand formulas: the largest difference is {gap:.1e}."
+        return f"Autograd {verb} with the hand formulas: the largest difference is {gap:.2g}."

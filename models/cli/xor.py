@@ -44,13 +44,13 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(json.dumps(_finite(_as_object(lesson) | {"report": page and str(page)})))
     elif page:
-        print(f"\nOpen the report: {page}")
+        kept = (f"Kept {path}, which is not the report's.\n" for path in folder.kept)
+        print(f"\n{''.join(kept)}Open the report: {page}")
     return 0 if lesson.explanation.solved else 1
 
 
 def _as_text(lesson: Lesson) -> str:
     net = lesson.net
-    truth = zip(*lesson.X, *lesson.Y, [f"{a:.4f}" for a in lesson.outputs], lesson.predictions)
     units = zip(net.W1[:_MOST_PRINTED], net.b1[:, 0], net.W2[0])
     weights = [
         [f"H{number}", *(f"{w:.4f}" for w in (*into, bias, out))]
@@ -66,7 +66,7 @@ def _as_text(lesson: Lesson) -> str:
     return "\n\n".join(
         [
             f"{lesson.setup}\n{lesson.result}",
-            table([["x1", "x2", "target", "output", "prediction"], *truth]),
+            table(lesson.truth_table()),
             table(
                 [
                     ["weights", "from x1", "from x2", "bias", "to output"],
