@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ LearningRate = float | Callable[[int], float]
 
 _BLOCK = 1 << 15  # elements updated at a time, few enough that the temporaries stay in cache
 _SMALL = 1 << 12  # up to this size, a NumPy call costs more than its arithmetic
+_shape = attrgetter("shape")
 
 
 class Optimizer:
@@ -91,8 +93,8 @@ class Optimizer:
                 data, *moments = self.update(data, grad, lr, count, *self.moments_of(i))
                 self.state[i].update(zip(names, moments))
             p.data = data
-        for (count, _), grads in small.items():
-            self._update_together(grads, lr, count)
+        for (count, dtype), grads in small.items():
+            self._update_together(grads, dtype, lr, count, names)
         self.steps += 1
 
     def _update_in_place(
@@ -110,10 +112,12 @@ class Optimizer:
             block = slice(start, start + rows)
             self._update_in_place(data[block], grad[block], lr, count, [m[block] for m in moments])
 
-    def _update_together(self, grads: dict[int, np.ndarray], lr: float, count: int) -> None:
+    def _update_together(
+        self, grads: dict[int, Data], dtype: np.dtype, lr: float, count: int, names: tuple[str, ...]
+    ) -> None:
         """One update for many small arrays, whose moments are views of one flat array each."""
-        arrays, names = [self.params[i]._data for i in grads], self.moments
-        layout = [(i, data.shape, data.dtype) for i, data in zip(grads, arrays)], names
+        arrays = [self.params[i]._data for i in grads]
+        layout = [*grads], [*map(_shape, arrays)], dtype, names
         flat, pieces, moments = self._flat
         # After a load or a deep copy, the moments are no longer such views.
         first = self.state[next(iter(grads))].get(names[0])
@@ -218,9 +222,11 @@ class Adam(Optimizer):
         square += (1 - beta2) * grad * grad
         # Both means start at zero. The correction for that is folded into the two scalars.
         correction = (1 - beta2**count) ** 0.5
-        size = ops.sqrt(square)
+        size = square**0.5
         size += self.eps * correction
-        data -= ops.divide(mean, size) * (lr * correction / (1 - beta1**count))
+        change = ops.divide(mean, size)
+        change *= lr * correction / (1 - beta1**count)
+        data -= change
         return data, mean, square
 
 

@@ -17,6 +17,7 @@ from ..symbolic.tracer import Symbol
 from .program import Program, as_view, can_fail, is_ours, may_be_view, symbols_in, working_dtype
 
 _REDUCTIONS = {ops.total: "np.add", ops.largest: "np.maximum", ops.smallest: "np.minimum"}
+_POWERS = {2: "np.square", 0.5: "np.sqrt"}
 
 
 class NumpyExecutable:
@@ -212,8 +213,9 @@ class _Writer:
             return [_matmul(operands, out)]
         if _is_ufunc(line):
             operands = [self.text(x, working_dtype(line)) for x in line.inputs]
-            if op is ops.power and isinstance(line.inputs[1], int | float) and line.inputs[1] == 2:
-                return [f"np.square({operands[0]}, out={out})"]
+            exponent = line.inputs[-1] if isinstance(line.inputs[-1], int | float) else None
+            if op is ops.power and exponent in _POWERS:
+                return [f"{_POWERS[exponent]}({operands[0]}, out={out})"]
             return [f"np.{op.forward.__name__}({', '.join(operands)}, out={out})"]
         if op in _REDUCTIONS and (line.inputs[0].ndim != 2 or len(line.inputs[0]) <= 16):
             return [

@@ -37,7 +37,7 @@ def gate(x: Data, mask: Data) -> Data:
     """`x` where `mask` holds and exactly zero elsewhere, even where `x` is inf or NaN."""
     if type(mask) is bool and type(x) is float:
         return x if mask else 0.0
-    if type(x) is np.ndarray and x.size > 512 and x.dtype.kind == "f":
+    if type(x) is np.ndarray and x.size > 256 and x.dtype.kind == "f":
         # np.where branches on each element. Multiplying the bit patterns by 0 or 1 does not.
         return (x.view(_INTEGER_OF_SIZE[x.itemsize]) * mask).view(x.dtype)
     return np.where(mask, x, 0.0)

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from operator import attrgetter
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from . import ops
 from .data import FLOAT64
-from .op import Data, Op, Traced, dtype_of, quietly, shape_of
+from .op import Data, Op, Rule, Traced, quietly, shape_of
 
 
 class Node(Traced):
@@ -26,7 +26,11 @@ class Node(Traced):
     label: str
     _born: int  # a node is younger than its inputs, so age orders the graph
     _written: int  # when `.data` was last assigned, on the same clock; 0 for never
-    last_written: ClassVar[int] = 0  # the latest `_written` of any node
+
+
+# The latest `_written` of any node. As an attribute of Node it would slow every other one down,
+# since assigning to a class makes Python forget what it has learned about the class.
+last_written = [0]
 
 
 # Sees `(node, input position, g, that input's share of g)` and returns the share to use.
@@ -51,10 +55,9 @@ def history(root: Any, *, since: int = 0, constants: bool = False) -> list[Any]:
 
 def overwritten(nodes: Sequence[Node]) -> Node | None:
     """A node whose data has been assigned since one of `nodes` used it, if there is one."""
-    oldest = next((node._born for node in nodes if node.inputs), Node.last_written)
-    if oldest >= Node.last_written:
-        return None
     for node in nodes:
+        if node.inputs and node._born > last_written[0]:
+            break  # nothing has been assigned since, and the nodes that follow are younger still
         for x in node.inputs:
             if isinstance(x, Node) and x._written > node._born:
                 return x
@@ -128,7 +131,7 @@ def fitted(share: Data, data: Data) -> Data:
     if have != shape:
         for axis, keepdims in _broadcast_axes(shape, have):
             share = ops.total(share, axis, keepdims)
-    if dtype_of(share) != (dtype := dtype_of(data)):
+    if getattr(share, "dtype", FLOAT64) != (dtype := getattr(data, "dtype", FLOAT64)):
         share = ops.cast(share, dtype)
     if shape or isinstance(share, Traced):
         return share
@@ -146,9 +149,13 @@ def _broadcast_axes(shape: tuple[int, ...], have: tuple[int, ...]) -> list[tuple
     return [(axes if len(axes) > 1 else axes[0], keepdims) for axes, keepdims in sums if axes]
 
 
-@quietly
-def gradients(root: Any, seed: Data = None, *, on_edge: EdgeHook | None = None) -> dict[Any, Data]:
-    """What `root.backward(seed)` adds to each `.grad`. Nothing is stored."""
+def gradients(
+    root: Any, seed: Data = None, *, on_edge: EdgeHook | None = None, lazily: bool = False
+) -> dict[Any, Data]:
+    """What `root.backward(seed)` adds to each `.grad`. Nothing is stored.
+
+    With `lazily`, a gradient that is only for show may be a function that computes it.
+    """
     nodes = history(root)
     if (changed := overwritten(nodes)) is not None:
         raise RuntimeError(
@@ -157,23 +164,33 @@ def gradients(root: Any, seed: Data = None, *, on_edge: EdgeHook | None = None) 
             "or run the forward pass again."
         )
     found = sweep(nodes, ones_like(root._data) if seed is None else seed, on_edge=on_edge)
-    for node in [node for node in found if node.inputs and node.op.shown]:
-        _show(node, found)
+    for node in nodes:
+        if node.inputs and node.op.shown and node in found and node.inputs[0].requires_grad:
+            _show(node, found, lazily)
     return found
 
 
 def ones_like(data: Data) -> Data:
-    return 1.0 if type(data) is float else fitted(np.ones(shape_of(data)), data)
+    if isinstance(data, float | np.float32):
+        return type(data)(1)
+    return fitted(np.ones(shape_of(data)), data)
 
 
-def _show(node: Any, found: dict[Any, Data]) -> None:
+def _show(node: Any, found: dict[Any, Data], lazily: bool) -> None:
     """Add the gradient that `node`'s first input only displays, and follow it through reshapes."""
-    first = node.inputs[0]
-    if not first.requires_grad:
+    first, operands = node.inputs[0], [found[node], node._data]
+    for x in node.inputs:
+        x = x._data if isinstance(x, Node) else x
+        operands.append(x.copy() if type(x) is np.ndarray else x)  # it may change before it is read
+    share = partial(_shown_share, node.op.shown, operands)
+    if lazily and first not in found and not first.op.moves:
+        found[first] = share
         return
-    share = node.op.shown(found[node], node._data, *map(data_of, node.inputs))
-    shares = {first: fitted(share, first._data)}
-    if first.op.moves:
-        shares = sweep([x for x in history(first) if x.op and x.op.moves], shares[first])
-    for x, share in shares.items():
-        found[x] = found[x] + share if x in found else share
+    moving = [x for x in history(first) if x.op and x.op.moves] if first.op.moves else []
+    for x, part in (sweep(moving, share()) if moving else {first: share()}).items():
+        found[x] = found[x] + part if x in found else part
+
+
+@quietly
+def _shown_share(rule: Rule, operands: list[Data]) -> Data:
+    return fitted(rule(*operands), operands[2])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,10 @@ class Op:
     variadic: bool = False  # its one rule returns a gradient for each input but the last
     accumulate: Callable[..., None] | None = None  # the first rule, added into an array in place
     shown: Rule | None = None  # a gradient that the first input displays but does not pass on
+    quiet_forward: Callable[..., Data] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.quiet_forward = quietly(self.forward)
 
     def __call__(self, *operands: Data) -> Data:
         scalar = self.scalar
@@ -65,7 +69,7 @@ class Op:
         try:
             return scalar(*operands)
         except (ArithmeticError, ValueError):  # Python raises where NumPy gives inf or NaN
-            return float(quietly(self.forward)(*operands))
+            return float(self.quiet_forward(*operands))
 
     def moved(self, inputs: tuple[Data, ...]) -> int:
         """How many of a moving row's `inputs` are moved. The rest say how."""

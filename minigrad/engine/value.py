@@ -5,15 +5,16 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
 from . import masks, ops
 from .data import FLOAT32, FLOAT64, as_constant, as_data, settled
-from .graph import Node, fitted, gradients, history
+from .graph import Node, data_of, fitted, gradients, history, last_written
 from .numpy_dispatch import WAY_OUT
-from .op import Data, Op, dtype_of, quietly, shape_of
+from .op import Data, Op, Traced, dtype_of, quietly, shape_of
 from .operand import Operand
 from .recording import RECORDING
 
@@ -68,40 +69,31 @@ class Value(Node, Operand):
         self._lent: Data = None
 
     def _apply(self, op: Op, operands: tuple[Data, ...]) -> Any:
-        inputs, data = list(operands), []
-        requires_grad = worth_showing = False
-        for i, x in enumerate(operands):
-            if isinstance(x, Value):
-                if x.requires_grad:
-                    requires_grad = True
-                elif x.label or x.inputs:
-                    worth_showing = True
+        inputs, data = operands, []
+        requires_grad, evaluate = False, op.quiet_forward
+        for x in operands:
+            if type(x) is Value:
+                requires_grad = requires_grad or x.requires_grad
                 x = x._data
-            elif type(x) is np.ndarray and x.dtype.char in "fd?" and x.ndim:
-                if x.dtype.char == "?":
-                    inputs[i] = masks.recall(x)
-            elif type(x) is not float and i < len(op.rules) and op.rules[i] and not op.variadic:
-                x = inputs[i] = as_constant(x)
+            elif type(x) is not float and (type(x) is not np.ndarray or x.dtype.char not in "fd"):
+                i = len(data)
+                x, given = _converted(op, i, x)
+                requires_grad = requires_grad or (isinstance(given, Value) and given.requires_grad)
+                inputs = inputs if given is operands[i] else (*inputs[:i], given, *inputs[i + 1 :])
+            if type(x) is not np.ndarray and isinstance(x, Traced):
+                evaluate = op
             data.append(x)
-        on_floats = op.scalar and type(data[0]) is type(data[-1]) is float
-        result = op(*data) if on_floats else _forward(op, data)
+        if op.scalar and type(data[0]) is type(data[-1]) is float:
+            evaluate = op
+        try:
+            result = evaluate(*data)
+        except ValueError as error:
+            raise _explained(error, op, data) from None
+        if type(result) is not np.ndarray or not result.ndim:
+            result = settled(result)
         if requires_grad and op.rules and RECORDING.get():
-            return node(result, op, tuple(inputs), True)
-        recorded = (requires_grad or worth_showing) and RECORDING.get()
-        if not op.rules:
-            if recorded and type(result) is np.ndarray:
-                masks.remember(result, node(result.copy(), op, tuple(inputs), False))
-            return result
-        if op.moves:
-            result = ops.detach(result)  # no sweep will check this view's base for changes
-        value = node(result, op, tuple(inputs) if recorded else (), False)
-        if op is ops.sigmoid and not recorded:
-            value._logit = ops.detach(data[0])
-        elif op.moves and not recorded:
-            moved = operands[: op.moved(operands)]
-            if all(hasattr(x, "_logit") and not x._written for x in moved):
-                value._logit = _forward(op, [x._logit for x in moved] + data[len(moved) :])
-        return value
+            return node(result, op, inputs, True)
+        return _without_gradient(result, op, inputs)
 
     __add__, __radd__ = _scalar_operators(ops.add)
     __sub__, __rsub__ = _scalar_operators(ops.subtract)
@@ -129,9 +121,10 @@ class Value(Node, Operand):
     def data(self, data: Any) -> None:
         if data is not self._data:  # `p.data -= step` has already changed the array in place
             old, self._data = self._data, as_data(data, copy=True)
-            if shape_of(old) != self.shape or dtype_of(old) != self.dtype:
+            floats = type(old) is type(data) is float
+            if not floats and (shape_of(old) != self.shape or dtype_of(old) != self.dtype):
                 self._grad = self._lent = None
-        self._written = Node.last_written = _tick()
+        self._written = last_written[0] = _tick()
         if self.inputs:  # it may be a view, and then its base has changed with it
             for base in history(self):
                 if np.may_share_memory(base._data, self._data):
@@ -141,13 +134,14 @@ class Value(Node, Operand):
     @property
     def grad(self) -> Any:
         """The sum of the gradients of every backward pass since the last reset."""
-        if not self.shape:
-            return fitted(0.0, self._data) if self._grad is None else self._grad
-        if self._grad is None:
+        grad = self.received()
+        if type(self._data) is float or not self.shape:
+            return fitted(0.0, self._data) if grad is None else grad
+        if grad is None:
             if self._lent is None:
                 self._lent = np.zeros(self.shape, self.dtype)
-        elif self._grad is not self._lent:
-            self._grad = self._lent = self._grad.copy()
+        elif grad is not self._lent:
+            self._grad = self._lent = grad.copy()
         return self._lent
 
     @grad.setter
@@ -159,7 +153,9 @@ class Value(Node, Operand):
 
     def received(self) -> Data:
         """The gradient, for reading only. None if there has been none since the last reset."""
-        if self._grad is None and self._lent is not None and self._lent.any():
+        if type(self._grad) is partial:
+            self._grad = self._grad()
+        elif self._grad is None and self._lent is not None and self._lent.any():
             return self._lent  # the zeros that `.grad` handed out have been written into
         return self._grad
 
@@ -178,19 +174,24 @@ class Value(Node, Operand):
                 "this Value has no gradient to give: it was made under no_grad, "
                 "or only from constants and from Values with requires_grad=False"
             )
-        if grad is None and self.size != 1:
+        if grad is None and type(self._data) is not float and self.size != 1:
             raise ValueError(
                 f"backward() on shape {self.shape} needs a `grad` of that shape. "
                 "For a loss, reduce it first with .sum() or .mean()."
             )
         seed = None if grad is None else self._like_data(grad, "`grad`")
-        for value, gradient in gradients(self, seed).items():
+        for value, gradient in gradients(self, seed, lazily=True).items():
             if value._grad is None and value._lent is None:
                 value._grad = gradient
             else:
-                before = value.received()
-                value._grad = gradient if before is None else _forward(ops.add, [before, gradient])
-                value._lent = None
+                value._accumulate(gradient)
+
+    @quietly
+    def _accumulate(self, gradient: Data) -> None:
+        before = self.received()
+        self._grad, self._lent = gradient, None
+        if before is not None:
+            self._grad = before + self.received()
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -212,7 +213,7 @@ class Value(Node, Operand):
 
     def item(self) -> float:
         """The one element, as a Python float."""
-        if self.size != 1:
+        if type(self._data) is not float and self.size != 1:
             raise ValueError(f"item() needs one element, but the shape is {self.shape}")
         return self._data if type(self._data) is float else self._data.item()
 
@@ -273,20 +274,47 @@ def _restored(data: Data, label: str, trainable: bool, is_leaf: bool, grad: Data
     return value
 
 
-@quietly
-def _forward(op: Op, data: list[Data]) -> Data:
-    try:
-        result = op(*data)
-        return result if type(result) is np.ndarray and result.ndim else settled(result)
-    except ValueError as error:
-        if type(error) is not ValueError or not (op.elementwise or op.variadic or op is ops.matmul):
-            raise
-        given = dict.fromkeys(map(shape_of, data[:-1])) if op.variadic else map(shape_of, data)
-        shapes = " and ".join(map(str, given))
-        if op is ops.matmul:
-            fix = "the last axis of the first must match the rows of the second. Is a .T missing?"
-        elif op.variadic:
-            fix = "they must agree on every axis but the one being joined."
-        else:
-            fix = "they do not broadcast. Is a reshape or keepdims=True missing?"
-        raise ValueError(f"{op.name} got shapes {shapes}: {fix}") from None
+def _converted(op: Op, position: int, x: Any) -> tuple[Data, Any]:
+    """The data of an unusual operand, and what to record as the input."""
+    if isinstance(x, Value):
+        return x._data, x
+    if type(x) is np.ndarray and x.dtype == np.bool_:
+        return x, masks.recall(x)
+    if position < len(op.rules) and op.rules[position] and not op.variadic:
+        x = as_constant(x)
+    return x, x
+
+
+def _without_gradient(result: Data, op: Op, inputs: tuple[Any, ...]) -> Any:
+    """Such a result is recorded only if a picture would show where it came from."""
+    recorded = RECORDING.get() and any(
+        isinstance(x, Value) and (x.requires_grad or x.label or x.inputs) for x in inputs
+    )
+    if not op.rules:
+        if recorded and type(result) is np.ndarray:
+            masks.remember(result, node(result.copy(), op, inputs, False))
+        return result
+    if op.moves:
+        result = ops.detach(result)  # no sweep will check this view's base for changes
+    value = node(result, op, inputs if recorded else (), False)
+    if op is ops.sigmoid and not recorded:
+        value._logit = ops.detach(inputs[0]._data)
+    elif op.moves and not recorded:
+        moved, how = inputs[: op.moved(inputs)], inputs[op.moved(inputs) :]
+        if all(hasattr(x, "_logit") and not x._written for x in moved):
+            value._logit = settled(op(*[x._logit for x in moved], *map(data_of, how)))
+    return value
+
+
+def _explained(error: ValueError, op: Op, data: list[Data]) -> ValueError:
+    """NumPy's complaint about shapes, in words that name the operation and the likely fix."""
+    if op is ops.matmul:
+        fix = "the last axis of the first must match the rows of the second. Is a .T missing?"
+    elif op.variadic:
+        fix = "they must agree on every axis but the one being joined."
+    elif op.elementwise:
+        fix = "they do not broadcast. Is a reshape or keepdims=True missing?"
+    else:
+        return error
+    shapes = dict.fromkeys(map(shape_of, data[:-1])) if op.variadic else map(shape_of, data)
+    return ValueError(f"{op.name} got shapes {' and '.join(map(str, shapes))}: {fix}")

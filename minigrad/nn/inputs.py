@@ -32,7 +32,9 @@ def as_input(x: Any, dtype: np.dtype | None = None) -> Data:
 
 
 def as_value(x: Any) -> Value:
-    x = x if type(x) is Value else as_input(x)
+    if type(x) is Value:
+        return x
+    x = as_input(x)
     return x if isinstance(x, Value) else node(x, ops.detach, (), False)
 
 
@@ -49,7 +51,8 @@ def as_indices(x: Any, count: int, what: str) -> Data:
         with np.errstate(invalid="ignore"):
             whole = x.astype(np.int64)
         bad = bad | (whole != x)
-    ops.require(bad, x, f"{what} must be whole numbers from 0 to {count - 1}, got {{}}")
+    if isinstance(bad, Traced) or np.count_nonzero(bad):
+        ops.require(bad, x, f"{what} must be whole numbers from 0 to {count - 1}, got {{}}")
     return whole
 
 

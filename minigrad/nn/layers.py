@@ -38,15 +38,19 @@ class Linear(Module):
 
     def forward(self, x: Any) -> Value:
         weight, bias = self.weight, self.bias
-        x = as_input(x, weight.dtype)
-        shape, parameters = shape_of(x), (weight,) if bias is None else (weight, bias)
-        if not shape or shape[-2 if self.columns and len(shape) > 1 else -1] != weight.shape[-1]:
-            raise ValueError(self._mismatch(shape))
-        if not self.columns:
-            return weight._apply(rows.linear, (x, *parameters))
-        if len(shape) == 1:
-            return rows.linear_columns(x.reshape(-1, 1), *parameters).flatten()
-        return weight._apply(rows.linear_columns, (x, *parameters))
+        x = as_input(x, weight._data.dtype)
+        operands = (x, weight) if bias is None else (x, weight, bias)
+        try:
+            if not self.columns:
+                return weight._apply(rows.linear, operands)
+            if len(shape_of(x)) == 1:
+                return rows.linear_columns(x.reshape(-1, 1), *operands[1:]).flatten()
+            return weight._apply(rows.linear_columns, operands)
+        except ValueError:
+            shape = shape_of(x)
+            if shape and shape[-2 if self.columns and len(shape) > 1 else -1] == weight.shape[-1]:
+                raise
+            raise ValueError(self._mismatch(shape)) from None
 
     def _mismatch(self, shape: tuple[int, ...]) -> str:
         inputs, sample = self.weight.shape[-1], "column" if self.columns else "row"

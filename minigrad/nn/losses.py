@@ -24,7 +24,7 @@ def bce(p: Any, y: Any) -> Value:
     p = as_value(p)
     y = _probabilities(_target("bce", y, p), "bce needs targets from 0 to 1, got {}")
     if (z := _logit(p, _DEEPEST_RESHAPING)) is not None:
-        return rows.bce_of_sigmoid(p, z, y)
+        return p._apply(rows.bce_of_sigmoid, (p, z, y))
     _probabilities(
         p, "bce needs probabilities from 0 to 1, got {}. For logits use bce_with_logits."
     )
@@ -43,19 +43,19 @@ def bce_with_logits(z: Any, y: Any) -> Value:
 def cross_entropy(logits: Any, labels: Any) -> Value:
     """The mean over rows of -ln softmax(logits)[label]. `labels` are class indices."""
     logits = as_value(logits)
-    if not logits.shape:
+    shape, given = logits.shape, shape_of(labels) or shape_of(as_input(labels))
+    if not shape:
         raise ValueError("cross_entropy needs one logit for each class, got a scalar")
-    given = shape_of(labels) or shape_of(as_input(labels))
-    if not _same_but_for_ones(given, logits.shape[:-1]):
-        one_hot = " For one-hot rows pass labels.argmax(-1)." if given == logits.shape else ""
+    if not _same_but_for_ones(given, shape[:-1]):
+        one_hot = " For one-hot rows pass labels.argmax(-1)." if given == shape else ""
         raise ValueError(
-            f"cross_entropy got logits of shape {logits.shape} and labels of shape {given}, "
+            f"cross_entropy got logits of shape {shape} and labels of shape {given}, "
             f"but needs one class index for each row.{one_hot}"
         )
-    labels = as_indices(labels, logits.shape[-1], "the labels of cross_entropy")
-    if given != logits.shape[:-1]:
-        labels = ops.reshape(labels, logits.shape[:-1])
-    return rows.cross_entropy(logits, labels)
+    labels = as_indices(labels, shape[-1], "the labels of cross_entropy")
+    if given != shape[:-1]:
+        labels = ops.reshape(labels, shape[:-1])
+    return logits._apply(rows.cross_entropy, (logits, labels))
 
 
 def _same_but_for_ones(a: tuple[int, ...], b: tuple[int, ...]) -> bool:

@@ -74,6 +74,7 @@ def test_row(name, monkeypatch):
     row, calls = TABLE[name], []
     forward = row.forward
     monkeypatch.setattr(row, "forward", lambda *inputs: calls.append(1) or forward(*inputs))
+    monkeypatch.setattr(row, "quiet_forward", np.errstate(all="ignore")(row.forward))
 
     @given(CASES[name])
     def check(case):
