@@ -14,7 +14,7 @@ from ..engine.value import node as new_node
 from ..nn import rows
 from ..nn.inputs import positive_count
 from ..symbolic.code import key_text
-from .fold import Card, Inputs, edges, fold
+from .fold import Inputs, edges, fold
 from .style import dimensions, number, shortened
 
 PARAMETER, INPUT, RESULT = "parameter", "input", "result"
@@ -52,7 +52,7 @@ class Diagram:
                 sources = [x for x in map(self.node_for, self._operands(node)) if x is not None]
                 needed.update(sources)
                 found.append((node, sources))
-        return {array: [] for array in self._arrays.values()} | dict(reversed(found))
+        return {x: [] for x in reversed(self._arrays.values())} | dict(reversed(found))
 
     def _operands(self, node: Value) -> tuple[Any, ...]:
         if node.op is ops.index or node.op is ops.scatter:  # its keys are written in the formula
@@ -76,7 +76,7 @@ class Diagram:
             self._arrays[id(x)] = new_node(x, None, (), False)
         return self._arrays[id(x)]
 
-    def _named(self) -> dict[Card, str]:
+    def _named(self) -> dict[Value, str]:
         labels = {node.label for node in self.inputs}
         spare = {
             role: itertools.filterfalse(

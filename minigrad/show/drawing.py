@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from graphviz import Digraph
 
 FORMATS = ("svg", "png", "pdf", "dot")
-# Twice the screen's resolution, for slides. A longer picture shrinks to what Cairo can hold.
-_PNG_SETTINGS = {"dpi": "144", "size": "200,60"}
+# Twice the screen's resolution, for slides. A huge picture shrinks to 100 by 40 inches.
+_PNG_SETTINGS = {"dpi": "144", "size": "100,40"}
 
 
 class Drawing:
@@ -35,8 +35,10 @@ class Drawing:
 
     def render(self, format: str) -> bytes:
         """The contents of a file in one of the four formats."""
+        format = format.lower()
         if format not in FORMATS:
-            raise ValueError(f"a drawing is saved as .svg, .png, .pdf or .dot, not {format!r}")
+            given = repr(format) if format else "a name with no suffix"
+            raise ValueError(f"a drawing is saved as .svg, .png, .pdf or .dot, but got {given}")
         if format == "dot":
             return self.source.encode()
         graph = self.graph.copy()
@@ -47,7 +49,7 @@ class Drawing:
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write one file, in the format that its suffix names, and return its path."""
         path = Path(path).expanduser()
-        contents = self.render(path.suffix[1:].lower() or path.name + " (no suffix)")
+        contents = self.render(path.suffix[1:])
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(contents)
         return path

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ..engine import Value
@@ -28,15 +28,17 @@ def fold(inputs: Inputs, most: int, notable: Sequence[Value] = ()) -> dict[Value
     if len(inputs) <= most:
         return {node: node for node in inputs}
     nodes = list(inputs)
-    always = {nodes[-1], *notable, *[x for x in nodes[-1 - _NEAR_OUTPUT :] if inputs[x]]}
     labelled = sorted((x for x in nodes if x.label), key=lambda x: bool(inputs[x]))
-    if len(labelled) > 2 * most:  # even the labels would be unreadable: keep the last results
-        labelled = labelled[-(most // 4 + 1) :]
-    while True:
-        cards = _grouped(inputs, always.union(labelled))
-        if not labelled or len(edges(inputs, cards)) <= _EDGES_PER_NODE * most:
-            return cards
-        labelled = labelled[len(labelled) // 2 + 1 :]
+    always, few = {nodes[-1], *notable}, most // 4 + 1
+    if len(labelled) <= few:
+        always.update(x for x in nodes[-1 - _NEAR_OUTPUT :] if inputs[x])
+    # Where even the labelled nodes are too many to read, the last results among them stay.
+    for count in 2 * most, few:
+        if count == few or len(labelled) <= count:
+            cards = _grouped(inputs, always.union(labelled[-count:]))
+            if len(edges(inputs, cards)) <= _EDGES_PER_NODE * most:
+                break
+    return cards
 
 
 def _grouped(inputs: Inputs, kept: set[Value]) -> dict[Value, Card]:
@@ -45,22 +47,22 @@ def _grouped(inputs: Inputs, kept: set[Value]) -> dict[Value, Card]:
     for node in reversed(inputs):
         for x in inputs[node]:
             owner[x] = min(owner[node], owner.get(x, owner[node]))
-    places: dict[Hashable, list[Value]] = {}
+    places: dict[tuple[int, int], list[Value]] = {}
     for node, sources in inputs.items():
         stage = 3 if node in kept else 2 if sources else int(node.requires_grad)
         places.setdefault((owner[node], stage), []).append(node)
     cards: dict[Value, Card] = {}
-    for place in sorted(places):  # type: ignore[type-var]
+    for place in sorted(places):
         members = places[place]
         cards |= dict.fromkeys(members, members[0] if len(members) == 1 else Group(members))
     return cards
 
 
-def edges(inputs: Inputs, cards: dict[Value, Card]) -> dict[tuple[Card, Card], list[Value]]:
+def edges(inputs: Inputs, cards: dict[Value, Card]) -> dict[tuple[Card, Card], set[Value]]:
     """Each pair of connected cards, with the nodes that the first hands to the second."""
-    found: dict[tuple[Card, Card], list[Value]] = {}
+    found: dict[tuple[Card, Card], set[Value]] = {}
     for node, sources in inputs.items():
         for x in sources:
             if cards[x] is not cards[node]:
-                found.setdefault((cards[x], cards[node]), []).append(x)
+                found.setdefault((cards[x], cards[node]), set()).add(x)
     return found

@@ -36,26 +36,27 @@ def up_to_date(root: Value) -> tuple[Value, list[str]]:
 
 def draw_graph(root: Value, max_nodes: int, with_gradients: bool) -> Drawing:
     nodes = history(root)
+    notes: list[str] = []
     stored = {x: g for x in nodes if (g := x.received()) is not None}
     if with_gradients and root in stored and all(x in stored for x in nodes if not x.inputs):
-        found, notes = stored, []
+        found = stored
     else:
         root, notes = up_to_date(root)
         found = gradients(root) if with_gradients and root.requires_grad and root.size == 1 else {}
     diagram = Diagram(root, max_nodes)
-    shown = {x: entries(found[x]) for x in diagram.ids if x in found}
+    shown = {x: entries(found[x]) for x in diagram.names if x in found}
     return picture(diagram, found, shown, notes)
 
 
 def picture(
     diagram: Diagram,
     found: Mapping[Value, Data],
-    shown: Mapping[Card, Grid],
+    shown: Mapping[Value, Grid],
     notes: Iterable[str],
     *,
     active: Set[tuple[Card, Card]] | None = None,
     caption: str = "",
-    widths: Mapping[Card, int] | None = None,
+    widths: Mapping[Value, int] | None = None,
 ) -> Drawing:
     """`found` sets the edges' widths and `shown` fills the cards. A step has `active` edges."""
     graph = style.canvas(rankdir="LR", nodesep="0.22", ranksep="0.42", labelloc="b")

@@ -34,9 +34,7 @@ def draw_network(model: nn.Module, x: Any, loss: Loss, max_units: int) -> Drawin
     keys += [text("dashed: negative weight", NEGATIVE, bold=True)]
     keys += [text("glow: gradient", GRADIENT, bold=True)] if found else []
     keys += [text("wider: larger", MUTED, 11)]
-    notes = (
-        [] if x is None else ["Each unit holds its activation for the sample, darker if larger."]
-    )
+    notes = [] if x is None else ["Each unit holds its activation, and is darker if it is larger."]
     picture.graph.attr(label=f"<{style.footer(keys, notes)}>")
     return Drawing(picture.graph)
 
@@ -108,7 +106,7 @@ class _Picture:
                 continue
             strength = min(abs(data[unit]) / largest, 1) if with_activations else 0
             shade = f"0.57 {0.03 + 0.42 * np.nan_to_num(strength):.2f} 1"  # hue, saturation, value
-            label = text(number(data[unit], 3) if with_activations else str(unit + 1), INK)
+            label = text(number(data[unit])) if with_activations else text(f"#{unit + 1}", MUTED)
             look = {"shape": "circle", "style": "filled", "fixedsize": "shape", "width": "0.72"}
             tooltip = f"unit {unit + 1}"
             if (bias := layer.bias) is not None:

@@ -19,6 +19,7 @@ from .graph import picture, up_to_date
 from .style import GRADIENT, MUTED, Grid, cell, entries
 
 _MOST_LINES = 4
+_INTO_GROUPS = "The gradient flows on into folded nodes."
 
 
 @dataclass
@@ -123,11 +124,8 @@ def _advance(diagram: Diagram, step: Step, known: dict[Value, Data]) -> list[Box
                 lines.append(beside([name, sign, numbers(amount, GRADIENT)]))
             known[card] = known[card] + amount if card in known else amount
     if (rest := len(step.shares or step.passed) - len(lines)) > 0:
-        lines.append(
-            beside(
-                [words(f"The gradient flows along {rest:,} further edge{'s' * (rest > 1)}.", MUTED)]
-            )
-        )
+        remark = f"… and along {rest:,} further edge{'s' * (rest > 1)}."
+        lines.append(beside([words(remark if lines else _INTO_GROUPS, MUTED)]))
     return lines
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from functools import cache, reduce
 from typing import Any
 
@@ -11,13 +12,14 @@ import numpy as np
 
 from ..engine import Op, ops
 from ..engine.op import Data, quietly, shape_of
-from .tracer import Symbol, Trace, example_of
+from .tracer import Symbol, Trace, TraceError, example_of
 
 # A number that stays a symbol, so that the rules that it meets are written down and not run.
 LITERAL = Op("literal", lambda x: x, code="{0}", latex="{0}")
 SHAPE = Op("shape", np.shape, code="{0}.shape", latex=r"\operatorname{{shape}}({0})")
 SIZE = Op("size", np.size, code="{0}.size", latex=r"\operatorname{{size}}({0})")
 LENGTH = Op("length", np.size, code="{0}.shape[{1}]", latex=r"\operatorname{{size}}({0}, {1})")
+_ARRAY = Op("array", np.asarray, code="np.asarray({0})", latex="{0}")
 
 
 @cache
@@ -25,6 +27,16 @@ def between(axis: int) -> Op:
     """A slice along `axis` whose ends are symbols."""
     key = "{0}[" + ":, " * axis + "{1}:{2}]"
     return Op("between", lambda x, a, b: ops.along(x, axis, slice(a, b)), code=key, latex=key)
+
+
+@cache
+def _spelled(op: Op) -> Op:
+    """A NumPy function from outside the table, which code given to `define_op` may call."""
+    if getattr(np, op.name, None) is not op.forward:
+        raise TraceError(f"{op.name} is not one of NumPy's functions")
+    inputs = "({0}, {1})" if getattr(op.forward, "nin", 2) > 1 else "({0})"
+    name = op.name.replace("_", "")
+    return replace(op, code=f"np.{op.name}{inputs}", latex=rf"\operatorname{{{{{name}}}}}{inputs}")
 
 
 class Shape(tuple[int, ...]):
@@ -121,7 +133,7 @@ class Algebra(Trace):
         if not isinstance(x, np.ndarray | np.generic):
             return x
         if not x.ndim and x.dtype.kind in "iu":  # an index
-            return x[()]
+            return np.asarray(x)[()]
         if not x.ndim and not (isinstance(x, np.ndarray) and _is_mask(x)):
             return x.item()
         key = x.dtype, x.shape, x.tobytes()
@@ -137,6 +149,8 @@ class Algebra(Trace):
         operands = tuple(map(self._operand, operands))
         if op is ops.identity or op is ops.detach:
             return operands[0]
+        if not op.rules and not op.code:
+            op = _spelled(op)
         if op is ops.count:
             return self._count(*operands)
         if op is ops.cast and self.in_backward and operands[1].kind == operands[0].dtype.kind:
@@ -191,9 +205,6 @@ class Algebra(Trace):
             count = reduce(ops.multiply, lengths, 1.0)
         self.counts[count] = None
         return count
-
-
-_ARRAY = Op("array", np.asarray, code="np.asarray({0})", latex="{0}")
 
 
 def _same_shape(x: Any, depth: int = 4) -> Symbol:

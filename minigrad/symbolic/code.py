@@ -108,7 +108,7 @@ def expression(symbol: Symbol, names: Mapping[Symbol, str]) -> str:
         elif x in names:
             word, inner = names[x], None
         else:
-            word, inner = expression(x, names), x.op and x.op.code
+            word, inner = expression(x, names), x.op.code if x.op else None
         bracketed = inner and position < 8 and _needs_brackets(template, position, inner)
         words.append(f"({word})" if bracketed else word)
     return _DEFAULTS.sub("", template.format(*words, **fields(template, words)))

@@ -9,6 +9,8 @@ from ..engine import Value
 from . import code, latex
 from .listing import Line, Listing
 
+_MOST_TYPESET = 500  # equations, past which a notebook would stall, and gets the source instead
+
 
 class Derivation:
     """The forward and backward pass of a loss. It shows its equations in a notebook."""
@@ -58,8 +60,9 @@ class Derivation:
         blocks = (" \\\\\n".join(self._equations(lines, "&=")) for lines in passes if lines)
         return "\\begin{aligned}\n" + " \\\\[2ex]\n".join(blocks) + "\n\\end{aligned}"
 
-    def _repr_latex_(self) -> str:
-        return f"$${self.latex}$$"
+    def _repr_latex_(self) -> str | None:
+        lines = len(self._listing.forward) + len(self._listing.backward)
+        return f"$${self.latex}$$" if lines <= _MOST_TYPESET else None
 
     def __repr__(self) -> str:
         return self.source

@@ -60,7 +60,7 @@ def _constant(x: Data) -> str:
     if isinstance(x, np.ndarray | np.generic):
         if x.ndim not in (1, 2) or not x.size:
             return _constant(x.tolist())
-        rows = (" & ".join(map(_constant, row)) for row in np.atleast_2d(x + 0).tolist())
+        rows = (" & ".join(map(_constant, row)) for row in np.atleast_2d(x).tolist())
         return r"\begin{bmatrix} " + r" \\ ".join(rows) + r" \end{bmatrix}"
     if isinstance(x, list | tuple):
         return f"({', '.join(map(_constant, x))})"
@@ -108,6 +108,8 @@ def _expression(x: Data, names: dict[Symbol, Name], named: bool = True) -> tuple
         word, inner = _expression(operand, names)
         loose, no_minus = _loose(template, min(position, 8))
         bracketed = inner in loose or (no_minus and word.startswith("-"))
+        if position == 0 and kind == SUM and word.startswith(r"\sum"):
+            bracketed = x.op is not ops.total  # or the sum would seem to cover what follows
         words.append(rf"\left({word}\right)" if bracketed else word)
         if kind == SCALED and inner in (ELEMENTWISE, MATRIX):
             kind = inner

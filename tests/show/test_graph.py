@@ -41,6 +41,12 @@ def test_the_three_kinds_look_different_and_constants_have_no_card():
     assert len(fills) == 3
 
 
+def test_converting_data_is_no_operation():
+    labels = Value([1], "Y", requires_grad=False)
+    seen = Seen(mg.draw(nn.cross_entropy(Value([[1, 2]], "Z"), labels).named("L")))
+    assert set(seen.edges) == {("Z", "L"), ("Y", "L")} and "cross_entropy(Z, Y)" in seen.texts
+
+
 def test_edges_widen_with_the_gradient():
     a, b, c = (Value(1.0, label) for label in "abc")
     edges = Seen(mg.draw((mg.stack([a, b, c]).named("s") @ [1, -10, 100]).named("y"))).edges

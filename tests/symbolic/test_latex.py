@@ -65,6 +65,7 @@ def test_the_perceptron_reads_like_the_tutorial():
         (lambda a, b, c: (-2) ** a, "(-2)^{a}"),
         (lambda a, b, c: a * -b, r"a \odot (-b)"),
         (lambda a, b, c: -(a - b), "-(a - b)"),
+        (lambda a, b, c: a.sum() + b, r"(\sum a) + b"),
         (lambda a, b, c: a.sum() * b, r"(\sum a) \cdot b"),
         (lambda a, b, c: (a + b) / (c - 1e-8), r"\frac{a + b}{c - 1 \cdot 10^{-8}}"),
     ],

@@ -189,10 +189,11 @@ def test_gradients_are_arrays_of_their_own():
     assert gradients["dunused"].tolist() == [1, 1]
 
 
+AWKWARD = ["x", "dx", "np", "sigmoid", "float", "lambda", "t1", "m", "L", "ﬁ", "fi", '"""', "权重"]
+
+
 @settings(max_examples=60)
-@given(st.lists(st.text(min_size=1, max_size=6) | st.sampled_from(
-    ["x", "dx", "np", "sigmoid", "float", "lambda", "t1", "m", "L", "ﬁ", "fi", '"""', "a\nb", "权重"]
-), min_size=1, max_size=5))  # fmt: skip
+@given(st.lists(st.text(min_size=1, max_size=6) | st.sampled_from(AWKWARD), min_size=1, max_size=5))
 def test_any_labels_become_distinct_variables(labels):
     leaves = [Value([i + 1.0, -i], label) for i, label in enumerate(labels)]
     loss = sum((x.sigmoid() * (x > 0)).named(x.label).mean() for x in leaves)
@@ -204,14 +205,36 @@ def test_any_labels_become_distinct_variables(labels):
         np.testing.assert_allclose(gradients[f"d{variable}"], x.grad)
 
 
-def test_custom_operations_are_opened_or_refused_by_name():
-    cube = mg.define_op("cube", lambda x: np.power(x, 3), lambda g, out, x: 3 * g * x**2)
+def test_custom_operations_are_opened():
+    sinh = mg.define_op("sinh", np.sinh, lambda g, out, x: g * np.hypot(out, 1))
     x = Value([1.0, 2.0], "x")
-    assert compiled(mg.derive(cube(x).sum()))(x=np.array([3.0, 4.0]))[1]["dx"].tolist() == [27, 48]
-    for forward, rule in [(np.sinh, np.exp), (np.exp, np.cosh), (np.exp, np.sort)]:
-        opaque = mg.define_op("opaque", forward, lambda g, out, x, rule=rule: g * rule(x))
-        with pytest.raises(TypeError, match="cannot look inside opaque"):
-            mg.derive(opaque(x).sum())
+    derivation = mg.derive(sinh(x).named("y").sum())
+    assert statements(derivation) == ["y = np.sinh(x)", "L = np.sum(y)", "dx = np.hypot(y, 1)"]
+    assert derivation.formulas["dx"] == r"dx = \operatorname{hypot}(y, 1)"
+
+
+@pytest.mark.parametrize(("forward", "slope"), [(np.sort, np.exp), (np.exp, np.asarray)])
+def test_custom_operations_that_need_numbers_are_refused_by_name(forward, slope):
+    opaque = mg.define_op("opaque", forward, lambda g, out, x: g * slope(x))
+    with pytest.raises(TypeError, match="cannot look inside opaque"):
+        mg.derive(opaque(Value([1.0, 2.0], "x")).sum())
+
+
+def test_a_loss_that_holds_a_gradient():
+    def loss(x):
+        return (mg.grad(lambda x: (x.tanh() * x[::-1]).mean())(x) ** 2).sum()
+
+    x = Value([0.3, -1.0, 2.0], "x")
+    assert_matches_engine(mg.derive(loss(Value([1.0, 2.0, 3.0], "x"))), loss(x), [x])
+
+
+def test_labelled_class_labels_are_an_argument():
+    def graph(labels):
+        z = Value(np.cos(np.arange(3.0 * len(labels))).reshape(-1, 3), "z")
+        y = Value(labels, "y", requires_grad=False)
+        return nn.cross_entropy(z, y), [z, y]
+
+    assert_matches_engine(mg.derive(graph([0, 2])[0]), *graph([1, 1, 0, 2]))
 
 
 def test_a_deep_graph_needs_no_recursion():
