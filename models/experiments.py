@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
     from matplotlib.axes import Axes
 
-MOST_RUNS = 10_000_000
+MOST_SETTINGS, MOST_RUNS = 10_000, 10_000_000
 _UNITS_PER_BATCH = (
     4096  # hidden units of all its seeds: enough to hide overhead, and still in cache
 )
@@ -148,6 +148,8 @@ def _check_runs(settings: int, seeds: int) -> int:
     seeds = inputs.count(seeds, "seeds")
     if not settings:
         raise ValueError("there is nothing to sweep: a list of settings is empty")
+    if settings > MOST_SETTINGS:
+        raise ValueError(f"{settings:,} settings is more than {MOST_SETTINGS:,}")
     if settings * seeds > MOST_RUNS:
         raise ValueError(f"{settings:,} settings × {seeds:,} seeds is more than {MOST_RUNS:,} runs")
     return seeds

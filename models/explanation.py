@@ -39,14 +39,12 @@ def explain(net: TwoLayerNet, X: np.ndarray, Y: np.ndarray) -> Explanation:
     order = np.lexsort(X[::-1])
     X, Y = X[:, order], Y[:, order]
     Z1, A1, _, A2 = net.layers(X)
-    loss, wrong = net.compute_loss(A2, Y), int(((A2 > 0.5) != (Y > 0.5)).any(axis=0).sum())
-    solved = not wrong and math.isfinite(loss)
+    loss, wrong = net.compute_loss(A2, Y), net.mistakes(X, Y)
+    solved = not wrong
     is_gate = np.array_equal(X, gate("xor")[0]) and len(Y) == 1 and np.isin(Y, (0, 1)).all()
     target = gate_name(Y) if is_gate else None
-    # A ReLU often settles with a point right on its corner, which should count as off.
-    corner = 0.05 * Z1.max(axis=1, keepdims=True).clip(0) if "relu" in net.activation else 0
-    on = np.greater(Z1, corner)
-    gates = [gate_name(unit) for unit in on] if is_gate else []
+    on = _firing(net.activation, Z1, A1)
+    gates = [gate_name(unit) for unit in on] if is_gate and math.isfinite(loss) else []
     output = _combination(on, net.W2[0], np.ptp(A1, axis=1), Y[0] > 0) if solved and gates else None
     plateau = None
     if not solved and target in ("XOR", "XNOR"):
@@ -67,6 +65,16 @@ def explain(net: TwoLayerNet, X: np.ndarray, Y: np.ndarray) -> Explanation:
     text = Explanation("\n".join(lines))
     text.solved, text.gates, text.output, text.plateau = solved, gates, output, plateau
     return text
+
+
+def _firing(activation: str, Z1: np.ndarray, A1: np.ndarray) -> np.ndarray:
+    """Whether each hidden unit is on for each sample."""
+    low, high = A1.min(axis=1, keepdims=True), A1.max(axis=1, keepdims=True)
+    if "relu" in activation:  # training often leaves a point right on the corner, which is off
+        return np.greater(A1, 0.05 * high.clip(0))
+    # A unit can tell samples apart without ever crossing zero.
+    one_sided = (np.ptp(np.sign(Z1), axis=1, keepdims=True) < 2) & (high - low > 0.25)
+    return np.where(one_sided, np.greater(A1, (low + high) / 2), Z1 > 0)
 
 
 def _units(gates: list[str], A1: np.ndarray) -> Iterator[str]:

@@ -151,15 +151,21 @@ def plot_sweep(
 class HiddenPlane:
     """A plane through hidden space that holds the output's weights, so its line is exact there."""
 
-    def __init__(self, hidden: np.ndarray, w: np.ndarray) -> None:
+    def __init__(
+        self, hidden: np.ndarray, w: np.ndarray, turn_to: np.ndarray | None = None
+    ) -> None:
+        """`turn_to` is other weights for the plane to hold, with as little turning as it can."""
         units = hidden.shape[1]
         self.basis, self.names = np.eye(units, 2), ["H1", "H2" if units > 1 else ""]
         self.floor = -1.0 if hidden.min() < 0 else 0.0
         if units > 2:
-            along = w / np.linalg.norm(w) if np.isfinite(w).all() and w.any() else self.basis[:, 0]
-            rest = np.nan_to_num(hidden - hidden.mean(axis=0), posinf=0, neginf=0)
+            along = _direction(w)
+            rest = np.nan_to_num(hidden - hidden.mean(axis=0), posinf=0, neginf=0).clip(
+                -1e100, 1e100
+            )
             across = np.linalg.svd(rest - np.outer(rest @ along, along), full_matrices=False)[2][0]
             across = across * np.sign(across[np.abs(across).argmax()])
+            along = along if turn_to is None else _direction(turn_to)
             self.basis = np.column_stack([along, across - (across @ along) * along])
             self.names = ["along the output's weights", "widest other direction"]
 
@@ -169,7 +175,12 @@ class HiddenPlane:
     def frame(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Limits around `points`. Unprojected units also show their usual range, up to 1."""
         usual = [[self.floor] * 2, [1.0] * 2] if len(self.basis) <= 2 else np.empty((0, 2))
-        return frame(np.vstack([points, usual]), 0.25)
+        return frame(np.vstack([points, usual]), 0.3)
+
+
+def _direction(w: np.ndarray) -> np.ndarray:
+    length = np.linalg.norm(w)
+    return w / length if 0 < length < np.inf else np.eye(1, len(w))[0]
 
 
 def frame(points: np.ndarray, margin: float) -> tuple[np.ndarray, np.ndarray]:
@@ -184,7 +195,7 @@ def placed_names(
     points: np.ndarray, places: np.ndarray, low: np.ndarray, high: np.ndarray
 ) -> list[tuple[str, np.ndarray]]:
     """A label for each of `points` near its place, on the side with most room. Twins share one."""
-    places = np.nan_to_num((places - low) / (high - low)).clip(0, 1)
+    places = np.nan_to_num((places - low) / (high - low), nan=1).clip(0, 1)
     groups: dict[int, list[str]] = {}
     for i, (x1, x2) in enumerate(points):
         twins = (j for j in groups if np.hypot(*(places[i] - places[j])) < 0.04)
@@ -194,7 +205,7 @@ def placed_names(
         reach = np.array([0.13, 0.05 + 0.03 * len(names)])
         sides = (places[i] + reach * [(0, 1), (1, 0), (0, -1), (-1, 0)]).clip(0.08, 0.92)
         room = np.abs((sides[:, None] - taken) / reach).max(axis=2).min(axis=1)
-        taken.append(sides[room.round(1).argmax()])
+        taken.append(sides[room.round(1).clip(0, 1).argmax()])
         labels.append(("\n".join(names), low + taken[-1] * (high - low)))
     return labels
 

@@ -14,6 +14,8 @@ from minigrad import Value, nn
 from .inputs import numbers
 from .two_layer import TwoLayerNet
 
+_BLOCK = 2048
+
 
 class Probe:
     """A model with its labelled points in the plane. Here one row is one point."""
@@ -37,7 +39,11 @@ class Probe:
         self.classes, self.labels = np.unique(labels, return_inverse=True)
 
     def outputs(self, points: np.ndarray) -> np.ndarray:
-        """One row of scores for each point."""
+        """One row of scores for each point. Working in blocks bounds a wide model's memory."""
+        starts = range(0, len(points), _BLOCK)
+        return np.concatenate([self._scores(points[i : i + _BLOCK]) for i in starts])
+
+    def _scores(self, points: np.ndarray) -> np.ndarray:
         model, x = self.model, points.T if self.columns else points
         if isinstance(model, TwoLayerNet):
             return model.layers(x)[-1].T

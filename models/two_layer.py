@@ -141,6 +141,12 @@ class TwoLayerNet(ABC):
         """1 where the output is above `threshold`, and 0 elsewhere."""
         return (self.forward(X) > threshold).astype(int)
 
+    def mistakes(self, X: Any, Y: Any) -> int:
+        """The number of samples with an output that is NaN or on the wrong side of 0.5."""
+        X, Y = self._examples(X, Y)
+        A2 = self.layers(X)[-1]
+        return int((np.isnan(A2) | ((A2 > 0.5) != (Y > 0.5))).any(axis=0).sum())
+
     def compute_loss(self, Y_pred: Any, Y_true: Any) -> float:
         """Cross-entropy, summed over the outputs and averaged over the samples."""
         A = Y_pred
@@ -195,11 +201,8 @@ class TwoLayerNet(ABC):
             losses += self._descend(X, Y, min(stride, epochs - epoch))
             if interval:
                 print(f"Epoch {epoch}, loss {losses[epoch]:.6f}")
-        wrong = int((self.predict(X) != (Y > 0.5)).any(axis=0).sum())
-        loss = self.compute_loss(self.A2, Y)
-        if np.isnan(loss):  # a run that diverged is worse than any other
-            wrong, loss = Y.shape[1], np.inf
-        return Run(wrong, loss, losses, start, self._state())
+        loss = np.nan_to_num(self.compute_loss(self.forward(X), Y), nan=np.inf, posinf=np.inf)
+        return Run(self.mistakes(X, Y), loss, losses, start, self._state())
 
     def replay(self: Net, X: Any, Y: Any, epochs: Iterable[int]) -> Iterator[Net]:
         """Copies of the network as it was after each of `epochs`, in the run that `train` kept."""

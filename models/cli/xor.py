@@ -36,7 +36,9 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.out:
         from .. import report  # it loads matplotlib
 
-        folder = report.Folder(arguments.out.expanduser())  # a clash shows before the training
+        if settings.get("hidden_size", 0) > report.MOST_UNITS:
+            raise ValueError(f"the report takes at most {report.MOST_UNITS:,} hidden units")
+        folder = report.Folder(arguments.out.expanduser())  # a bad path shows before the training
     lesson = Lesson(arguments.gate, arguments.epochs, seed=arguments.seed, **settings)
     if not arguments.json:
         print(_as_text(lesson), flush=True)

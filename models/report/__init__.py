@@ -15,7 +15,9 @@ from ..plots import plot_loss, plot_training, row_of_panels, tutorial_epochs
 from .folder import Folder
 from .page import page
 
-__all__ = ["Folder", "write"]
+__all__ = ["MOST_UNITS", "Folder", "write"]
+
+MOST_UNITS = 1000  # each stop of the slider runs the hidden layer on a whole grid
 
 
 @np.errstate(all="ignore")  # a run that diverged gets its report too

@@ -19,7 +19,7 @@ from .markup import data_url, tag
 
 _FRAMES = 80
 _PIXELS = 81
-_MOST_DRAWN, _MOST_LABELLED = 12, 3  # hidden units
+_MOST_DRAWN, _MOST_LABELLED = 12, 4  # hidden units
 
 
 def frames(lesson: Lesson, curve: LossCurve) -> list[dict[str, Any]]:
@@ -32,7 +32,7 @@ def frames(lesson: Lesson, curve: LossCurve) -> list[dict[str, Any]]:
         {
             "epoch": f"{epoch:,}",
             "loss": f"{losses[epoch]:.4f}",
-            "right": f"{np.sum((net.A2 > 0.5) == Y)} of {Y.size}",
+            "right": f"{Y.size - net.mistakes(X, Y)} of {Y.size}",
             "boundary": _boundary(net, X, Y[0]),
             "hidden": hidden,
             "network": _network(net),
@@ -64,7 +64,7 @@ class Chart:
         self.box = {"x": self.left, "y": self.top, "width": self.width, "height": self.height}
 
     def place(self, points: Any) -> np.ndarray:
-        share = np.nan_to_num((points - self.low) / (self.high - self.low)).clip(0, 1)
+        share = np.nan_to_num((points - self.low) / (self.high - self.low), nan=1).clip(0, 1)
         return share * (self.width, -self.height) + (self.left, self.top + self.height)
 
     def axes(self, xlabel: str, ylabel: str) -> str:
@@ -118,7 +118,8 @@ def _boundary(net: TwoLayerPerceptron, X: np.ndarray, labels: np.ndarray) -> str
 
 
 def _hidden_spaces(nets: list[TwoLayerPerceptron], X: np.ndarray, labels: np.ndarray) -> list[str]:
-    planes = [HiddenPlane(net.A1.T, net.W2[0]) for net in nets]
+    # Every plane takes its second axis from the final layout, so the points move without jumps.
+    planes = [HiddenPlane(nets[-1].A1.T, nets[-1].W2[0], net.W2[0]) for net in nets]
     paths = np.array([plane.project(net.A1.T) for plane, net in zip(planes, nets)])
     chart = Chart(*planes[-1].frame(paths.reshape(-1, 2)))
     axes = chart.axes(*planes[-1].names)
@@ -143,7 +144,7 @@ def _network(net: TwoLayerPerceptron) -> str:
     rows: list[Any] = [[60, 230], np.linspace(-8 * labelled, 290, 2 * units + 1)[1::2], [145]]
     layers = [np.array([(x, y) for y in ys], np.float64) for x, ys in zip((20, 186, 298), rows)]
     edges, nodes, numbers = [], [], []
-    for W, sources, targets, along in zip((net.W1, net.W2), layers, layers[1:], (0.68, 0.5)):
+    for W, sources, targets, along in zip((net.W1, net.W2), layers, layers[1:], (0.35, 0.44)):
         for (i, j), weight in np.ndenumerate(W[: len(targets), : len(sources)]):
             (x1, y1), (x2, y2) = start, end = sources[j], targets[i]
             width = 0.6 + 0.4 * radius * np.tanh(np.nan_to_num(abs(weight)) / 8)

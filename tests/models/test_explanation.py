@@ -36,6 +36,11 @@ def test_a_relu_on_its_corner_counts_as_off():
     assert net.explain(X, Y).output == "H1 AND NOT H2"
 
 
+def test_a_unit_that_never_crosses_zero_still_has_a_gate():
+    net = with_weights("tanh", W1=[[3, 3], [0.01, 0.01]], b1=[0.1, 1])
+    assert net.explain(X, Y).gates == ["OR", "always on"]
+
+
 @pytest.mark.parametrize(("hidden", "seed"), [(2, 0), (2, 2), (2, 3), (4, 0), (20, 0)])
 def test_the_formula_that_it_states_is_xor(hidden, seed):
     net = trained(hidden_size=hidden, seed=seed)
@@ -74,7 +79,7 @@ def test_dead_relus_and_overflow():
     net.train(X, Y, 5, None)
     assert "Dead ReLUs: 2 of 2" in net.explain(X, Y)
     net.W2 = [np.nan, 1]
-    assert "overflowed" in net.explain(X, Y)
+    assert "overflowed" in net.explain(X, Y) and net.mistakes(X, Y) == 4
 
 
 def test_data_that_is_no_gate():
