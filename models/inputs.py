@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from numbers import Real
 from typing import Any
 
@@ -14,11 +15,10 @@ WIDEST_LAYER = 10_000
 
 def numbers(data: Any, name: str) -> np.ndarray:
     """`data` as a float64 array."""
-    try:
-        if np.asarray(data).dtype.kind in "biufO":
-            return np.asarray(data, float)
-    except (TypeError, ValueError):
-        pass
+    with suppress(ValueError):  # from ragged rows
+        array = np.asarray(data)
+        if array.dtype.kind in "biuf" or all(isinstance(x, Real | np.bool_) for x in array.flat):
+            return array.astype(float, copy=False)
     raise ValueError(f"{name} must be real numbers in rows of one length, got {data!r:.60}")
 
 

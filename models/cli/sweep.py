@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 from pathlib import Path
+from typing import Any
 
 from ..experiments import run_experiments, sweep
 from . import options
@@ -40,9 +41,6 @@ def run(arguments: argparse.Namespace) -> int:
     )
     print(json.dumps({"epochs": result.epochs, "rows": result.rows}) if arguments.json else result)
     if arguments.plot:
-        from matplotlib.figure import Figure
-
-        figure = Figure(layout="constrained", figsize=(9, 1.4 + 0.3 * min(len(result.rows), 200)))
-        result.plot(ax=figure.subplots())
+        figure: Any = result.plot().figure
         figure.savefig(arguments.plot, dpi=150)
     return 0

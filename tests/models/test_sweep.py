@@ -10,7 +10,7 @@ from minigrad.models.experiments import TUTORIAL, wilson_interval
 
 X, Y = gate("xor")
 
-# Solved of 1,000 seeds in 10,000 epochs, by a separate program in plain NumPy and with other seeds.
+# Solved of 1,000 seeds in 10,000 epochs, as measured independently of this code.
 COUNTS = [
     ({"init_scale": 0.01}, 0),
     ({"init_scale": 0.01, "learning_rate": 1}, 0),

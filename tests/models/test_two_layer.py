@@ -151,6 +151,8 @@ def test_input_as_people_type_it(kind):
         (lambda net: net.train(X, Y, epochs=-1), "epochs"),
         (lambda net: net.train(X, Y, epochs=10**12), "10,000,000"),
         (lambda net: net.forward([["a"], ["b"]]), "real numbers"),
+        (lambda net: net.forward([[0, None], [1, 1]]), "real numbers"),
+        (lambda net: net.forward([[0, 1], [1]]), "rows of one length"),
         (lambda net: setattr(net, "W1", np.ones((3, 2))), r"W1 needs shape \(2, 2\)"),
         (lambda net: type(net)(hidden_size=0), "hidden_size"),
         (lambda net: type(net)(learning_rate=float("nan")), "learning_rate"),
