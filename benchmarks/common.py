@@ -1,4 +1,4 @@
-"""Timing and tables for the benchmarks. Import it before NumPy, so that BLAS picks its own kernels."""
+"""Timing and tables. Import this before NumPy, so that BLAS picks its own kernels."""
 
 from __future__ import annotations
 

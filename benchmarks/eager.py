@@ -99,5 +99,5 @@ if __name__ == "__main__":
     )
     print(f"\n`import minigrad` takes {import_ratio():.2f} times as long as `import numpy`.")
     print(
-        f"The largest net peaks at {memory_ratio():.2f} times its parameters, state and activations."
+        f"The largest net peaks at {memory_ratio():.2f} times its weights, state and activations."
     )

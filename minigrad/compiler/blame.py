@@ -44,7 +44,8 @@ class Randomness:
     """The state of `generators` and of the two global ones, to tell if anything draws from them."""
 
     def __init__(self, generators: list[Any]) -> None:
-        numpys = [np.random.get_bit_generator()] if "numpy.random" in sys.modules else []
+        # NumPy loads np.random on first use, which a step that never draws should not wait for.
+        numpys = [np.random] if "numpy.random" in sys.modules else []
         self._generators = [random, *numpys, *(getattr(g, "bit_generator", g) for g in generators)]
         self._saved = self._states()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import keyword
 import math
 import re
@@ -45,6 +46,7 @@ class _Writer:
         self.before: list[str] = []  # runs once a call
         self.body: list[str] = []  # runs once a step
         self.free: dict[Any, list[str]] = defaultdict(list)
+        self.numbers = itertools.count()
         self._find_views()
 
     def _find_views(self) -> None:
@@ -60,7 +62,7 @@ class _Writer:
                 if (view := as_view(line, memory)) is not None:
                     layouts[line], self.owner[line] = view, self.owner[first]
             self.last_use |= {self.owner[x]: number for x in symbols_in(line)}
-        for kept in [*program.updates.values(), *filter(_is_symbol, [program.loss])]:
+        for kept in [*program.updates.values(), *([] if program.loss is None else [program.loss])]:
             self.last_use[self.owner[kept]] = math.inf
 
     def fresh(self, wish: str) -> str:
@@ -83,7 +85,7 @@ class _Writer:
             return self.names[x]
         if dtype is not None and isinstance(x, int | float) and dtype.kind == "f":
             # A ufunc takes an array of no dimensions in half the time of a Python number.
-            if (key := (repr(x), dtype)) not in self.constants:
+            if (key := (repr(float(x)), dtype)) not in self.constants:
                 self.constants[key] = name = self.fresh(f"c_{x:g}".replace("-", "m"))
                 self.buffers.append(f"{name} = np.array({self.text(x)}, np.{dtype})")
             return self.constants[key]
@@ -162,8 +164,8 @@ class _Writer:
             (self.body if moving else self.before).append(f"{name} = {self._call(line)}")
             return
         # An elementwise result can take the place of an operand that nothing reads again.
-        dying = dict.fromkeys(self.owner[x] for x in symbols_in(line))
-        dying = [x for x in dying if x.op and x.shape and self.last_use[x] == number]
+        owners = dict.fromkeys(self.owner[x] for x in symbols_in(line))
+        dying = [x for x in owners if x.op and x.shape and self.last_use[x] == number]
         dying = [x for x in dying if x not in self.program.invariant]
         if line.op is ops.keep_zero:
             early = [x for x in dying if x is line.inputs[1] and x is not line.inputs[0]]
@@ -171,7 +173,7 @@ class _Writer:
             early = [x for x in dying if _is_ufunc(line) and x in set(symbols_in(line))]
         self._release(early)
         if not line.shape:
-            self.names[line] = name = self.fresh(_name_of(line) + "_of")
+            self.names[line] = name = self.fresh(f"s{number}")
             code.append(f"{name} = {self._scalar(line)}")
         else:
             self.names[line] = (
@@ -187,7 +189,7 @@ class _Writer:
     def _buffer(self, line: Symbol, fixed: bool) -> str:
         if not fixed and (free := self.free[line.shape, line.dtype]):
             return free.pop()
-        name = self.fresh(f"t{len(self.buffers)}")
+        name = self.fresh(f"t{next(self.numbers)}")
         self.buffers.append(f"{name} = np.empty({line.shape}, np.{line.dtype.name})")
         return name
 
@@ -198,7 +200,7 @@ class _Writer:
         return f"{self.bound(line.op, _name_of(line))}({', '.join(map(self.text, line.inputs))})"
 
     def _scalar(self, line: Symbol) -> str:
-        if line.op in (ops.add, ops.subtract, ops.multiply):  # these never raise
+        if line.op in (ops.add, ops.subtract, ops.multiply) and line.dtype.kind == "f":
             return line.op.code.format(*map(self.text, line.inputs))
         return f"settled({self._call(line)})"
 
@@ -206,34 +208,26 @@ class _Writer:
         """Statements that leave the result of `line` in the buffer `out`."""
         op, operands = line.op, [self.text(x) for x in line.inputs if not isinstance(x, float)]
         assert op is not None
-        if op is ops.matmul and all(np.ndim(x) == 2 and x.dtype == line.dtype for x in line.inputs):
-            small = max(x.size for x in (line, *line.inputs)) <= 4096
-            return [f"{operands[0]}.dot({operands[1]}, {out})" if small else _matmul(operands, out)]
         if op is ops.matmul:
-            return [_matmul(operands, out)]
+            small = all(x.ndim == 2 and x.size <= 4096 for x in (line, *line.inputs))
+            if small and all(x.dtype == line.dtype for x in line.inputs):
+                return [f"{operands[0]}.dot({operands[1]}, {out})"]
+            return [f"np.matmul({operands[0]}, {operands[1]}, {out})"]
         if _is_ufunc(line):
             operands = [self.text(x, working_dtype(line)) for x in line.inputs]
             exponent = line.inputs[-1] if isinstance(line.inputs[-1], int | float) else None
             if op is ops.power and exponent in _POWERS:
                 return [f"{_POWERS[exponent]}({operands[0]}, out={out})"]
             return [f"np.{op.forward.__name__}({', '.join(operands)}, out={out})"]
+        # The row's own forward has quicker ways with a tall matrix.
         if op in _REDUCTIONS and (line.inputs[0].ndim != 2 or len(line.inputs[0]) <= 16):
-            return [
-                f"{_REDUCTIONS[op]}.reduce({operands[0]}, {operands[1]}, None, {out}, {operands[2]})"
-            ]
+            x, axis, keepdims = operands
+            return [f"{_REDUCTIONS[op]}.reduce({x}, {axis}, None, {out}, {keepdims})"]
         if op is ops.keep_zero and self.text(line.inputs[1]) == out:
             return [f"if isnan(np.vdot({out}, {out})):", f"    {out}[...] = {self._call(line)}"]
         if op is ops.cast:
             return [f"{out}[...] = {operands[0]}"]
         return [f"{out}[...] = {self._call(line)}"]
-
-
-def _matmul(operands: list[str], out: str) -> str:
-    return f"np.matmul({operands[0]}, {operands[1]}, {out})"
-
-
-def _is_symbol(x: Any) -> bool:
-    return isinstance(x, Symbol)
 
 
 def _is_ufunc(line: Symbol) -> bool:

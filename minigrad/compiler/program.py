@@ -52,8 +52,8 @@ class Executable(Protocol):
     def __call__(self, steps: int, arrays: tuple[np.ndarray, ...]) -> bool:
         """Run `steps` steps in place, and say whether the data passed every check.
 
-        `arrays` are C-contiguous: the count of finished steps, the losses, then the program's inputs.
-        A stream has one more axis, for the steps.
+        `arrays` are C-contiguous: the count of finished steps, the losses, then the program's
+        inputs. A stream has one more axis, for the steps.
         """
 
 

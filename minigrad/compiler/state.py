@@ -59,7 +59,7 @@ class State:
         moments = [(table, name) for table in optimizer.state for name in optimizer.moments]
         self.entries = self._buffers + moments
         held = self.read()
-        self.arrays = tuple(np.require(x, requirements="CAWE") for x in held)
+        self.arrays = tuple(np.require(x, requirements=["C", "A", "W", "E"]) for x in held)
         self._boxed = [i for i, x in enumerate(held) if x is not self.arrays[i]]
         layout = tuple((array.shape, array.dtype) for array in self.arrays)
         self.signature: Hashable = layout, tuple(map(_trainable, self.parameters))

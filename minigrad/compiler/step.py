@@ -146,7 +146,7 @@ class CompiledStep:
         if variant is None:
             call = Call(self.loss_fn, state, given, arrays, rows, with_loss)
             variant = _Variant(call, self._surroundings, self._wanted)
-            self._look_around()  # what the function did to its surroundings is no reason to trace again
+            self._look_around()  # the function's own side effects are no reason to trace again
             if len(self._variants) == _MOST_PROGRAMS:
                 del self._variants[next(iter(self._variants))]
             self._variants[signature] = variant
@@ -159,7 +159,7 @@ class CompiledStep:
                 raise refusal("an argument is data, so it cannot depend on a parameter", None)
             x = x.data
         array = as_numbers(x)
-        return np.require(array, array.dtype.newbyteorder("="), "CA")
+        return np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
 
     def __call__(self, *arguments: Any) -> float:
         """Forward, backward and update. Returns the loss before the update."""
@@ -226,7 +226,8 @@ class CompiledStep:
 @contextmanager
 def _interrupts_deferred() -> Iterator[Callable[[], None]]:
     """Hold Ctrl-C back until the function that this yields is called, or the block ends."""
-    handler, pending = signal.getsignal(signal.SIGINT), []
+    handler = signal.getsignal(signal.SIGINT)
+    pending: list[Any] = []
 
     def deliver() -> None:
         if pending and callable(handler):

@@ -56,6 +56,11 @@ class StepTrace(Trace):
             self.places[result] = current_place()
         return result
 
+    def forget(self) -> None:
+        """Symbols and their trace refer to each other, which would keep the examples in memory."""
+        for held in self.symbols, self._known, self.places:
+            held.clear()
+
     @staticmethod
     def _traced(result: Any) -> Symbol:
         if not isinstance(result, Symbol):
@@ -109,6 +114,8 @@ def traced_step(call: Call, surroundings: Surroundings) -> TracedStep:
     for a, b in _differences(first.program, second.program):
         place = second.trace.places.get(b) or first.trace.places.get(a)
         raise refusal(f"it uses random or changing numbers, {_FROZEN}", place)
+    for each in first, second:
+        each.trace.forget()
     return first
 
 
@@ -160,7 +167,8 @@ def _standing_in(state: State, symbols: list[Symbol]) -> Iterator[None]:
 
 
 def _trace(call: Call) -> TracedStep:
-    trace, state, optimizer = StepTrace(), call.state, call.state.optimizer
+    trace, state = StepTrace(), call.state
+    optimizer: Any = state.optimizer  # its numbers are about to be symbols
     rate = trace.input(optimizer.rate(optimizer.steps), "lr")
     held = [trace.input(array, name) for array, name in zip(state.arrays, state.names)]
     # Counts that are equal share a symbol, so that Adam's corrections are computed once.

@@ -69,8 +69,8 @@ class Value(Node, Operand):
         self._lent: Data = None
 
     def _apply(self, op: Op, operands: tuple[Data, ...]) -> Any:
-        inputs, data = operands, []
-        requires_grad, evaluate = False, op.quiet_forward
+        data: list[Data] = []
+        inputs, requires_grad, evaluate = operands, False, op.quiet_forward
         for x in operands:
             if type(x) is Value:
                 requires_grad = requires_grad or x.requires_grad

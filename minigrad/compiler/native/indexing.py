@@ -27,7 +27,8 @@ def split_key(key: tuple[Any, ...], ndim: int) -> tuple[tuple[Any, ...], dict[in
             raise Unsupported("the native back end cannot index with a single boolean")
         parts += np.nonzero(part) if is_mask else [part]
     skipped = ndim - sum(part is not None and part is not ... for part in parts)
-    basic, arrays, places = [], {}, []
+    basic: list[Any] = []
+    arrays, places = {}, []
     for place, part in enumerate(parts):
         if part is ...:
             basic += [slice(None)] * skipped

@@ -15,7 +15,7 @@ from ..program import Program
 from .ir import Index
 from .loops import Loops
 from .memory import Target, Unsupported
-from .plan import Plan
+from .plan import Plan, planned
 
 # The function is given a tuple of arrays, and finds their memory itself: asking NumPy for each
 # address would take longer than a small step. An array's first field is its data pointer.
@@ -28,10 +28,10 @@ class NativeExecutable:
     def __init__(self, program: Program) -> None:
         if ctypes.sizeof(ctypes.c_void_p) != 8:
             raise Unsupported("the native back end needs a 64-bit Python")
-        plan = Plan(program, target())
+        plan = planned(program, target())
         self.source = _module_text(plan)
         with _compiling:
-            self._engine, self._train = _machine_code(self.source, plan.target)
+            self._engine, self._train = _machine_code(self.source, plan.arena.target)
         self._arena = plan.arena.filled()
         self._arena_address = self._arena.ctypes.data
 
@@ -50,7 +50,7 @@ def _host() -> Target:
 
 
 def _module_text(plan: Plan) -> str:
-    code = Loops(plan.target)
+    code = Loops(plan.arena.target)
 
     def memory_of(slot: int) -> str:
         item = code.value(f"getelementptr i8, ptr %arrays, i64 {_FIRST_ITEM + 8 * slot}")
@@ -75,7 +75,7 @@ def _module_text(plan: Plan) -> str:
     for kernel in plan.before:
         kernel.write(code)
     code.loop("%steps", 1, step)
-    width = 8 * plan.target.vector_bytes  # or LLVM halves 512-bit vectors on Intel's CPUs
+    width = 8 * plan.arena.target.vector_bytes  # or LLVM halves 512-bit vectors on Intel's CPUs
     return "\n".join(
         [
             *code.declarations,

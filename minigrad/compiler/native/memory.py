@@ -106,6 +106,10 @@ def round_up(number: int, multiple: int) -> int:
     return -(-number // multiple) * multiple
 
 
+def last_long_axis(shape: Shape) -> int | None:
+    return max((i for i, length in enumerate(shape) if length > 1), default=None)
+
+
 def dense(buffer: Buffer, shape: Shape) -> View:
     return View(buffer, shape, tuple(math.prod(shape[i + 1 :]) for i in range(len(shape))))
 
@@ -137,7 +141,12 @@ class Arena:
             size *= self.target.padded(shape[axis]) if axis in padded else shape[axis]
             if axis in padded[-1:] and size * dtype.itemsize % 512 == 0 and len(shape) > 1:
                 size += ALIGNMENT // dtype.itemsize  # or a column would fill few cache sets
-        return View(self.buffer(dtype, size), shape, tuple(strides), roomy=bool(padded))
+        return View(
+            self.buffer(dtype, size),
+            shape,
+            tuple(strides),
+            roomy=any(shape[i] > 1 for i in padded[-1:]),
+        )
 
     def filled(self) -> np.ndarray:
         """The memory itself, aligned, with room for a vector to be read past its end."""
