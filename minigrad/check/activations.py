@@ -96,6 +96,8 @@ def find_activations(
         op, starts = node.op, {start.get(x, x) for x in inputs}
         runs_on = len(starts) == 1 and inputs[0] in start
         runs_on = runs_on and op is not None and (op.elementwise or op in SPANNING)
+        if op in (ops.add, ops.subtract) and len(inputs) == 1 and inputs[0].op is ops.matmul:
+            runs_on = False  # a fixed bias is part of the layer
         if runs_on:
             z = start[node] = starts.pop()
             probe[node] = _again(node, probe)

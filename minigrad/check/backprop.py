@@ -145,7 +145,14 @@ class _Check:
                 given[x] = _known_part(traced, path, hand.get(path, np.zeros(x.shape)), weights)
                 doubt[x] = traced.doubt.get(path, 0.0) + rounding(subject, weights, path)
         single = subject.single or traced.single
-        trial = Trial(traced.loss, given, single=single, tolerance=LOOSE_TOLERANCE, doubt=doubt)
+        trial = Trial(
+            traced.loss,
+            given,
+            single=single,
+            tolerance=LOOSE_TOLERANCE,
+            doubt=doubt,
+            rate=subject.rate,
+        )
         if len(trial.sizes) == 1:  # there is no graph of the layers to read them from
             outputs = np.size(subject.forward(weights).prediction)
             shared = set(subject.X.shape) & set(subject.Y.shape) - {1}

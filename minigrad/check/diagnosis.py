@@ -15,11 +15,12 @@ from ..engine.recording import RECORDING, setting
 from .comparison import norm
 from .hand import graph_of
 from .health import condition, idle_share
-from .network import Network, is_parameter
+from .network import LOSSES, Network, is_parameter
 from .table import Table
 
-LEARNED = 0.1  # below this loss, flat units and small gradients are signs of success
+LEARNED = 0.1  # below this loss, flat units are a sign of success
 SPAN = 1e3  # how far a gradient may shrink or grow between the last layer and another
+DISTANCES = {*LOSSES, ops.log, ops.log1p, ops.log_softmax, ops.power, ops.absolute}
 
 FIXES = {
     "log": "Keep its input above 0, or use nn.bce_with_logits, nn.cross_entropy or log_softmax.",
@@ -101,20 +102,18 @@ def diagnose(loss: Value) -> Report:
             _non_finite(spoilers[0], "is finite, but its gradient is the first that is not")
         ]
     else:
-        learned = 0 <= loss.item() < LEARNED and any(x.op not in _PLAIN for x in nodes[-4:])
+        # A small result that is no distance from a target, such as a mean, proves nothing.
+        learned = 0 <= loss.item() < LEARNED and any(x.op in DISTANCES for x in nodes)
         findings = list(_idle_units(network, learned))
         if not any(finding.kind == "dead" for finding in findings):
-            findings += _gradient_sizes(network, learned)
+            confident = learned and any(map(condition, network.activations))
+            findings += _gradient_sizes(network, confident)
     rows = [
         Reading(names[x], x.shape, *_range(x.data), _rms(found[x]) if x in found else None)
         for x in nodes
         if x in names and x.size
     ]
     return Report(rows, findings, notes)
-
-
-# A result made only of these is not a distance from a target, so a small one proves nothing.
-_PLAIN = {None, ops.mean, ops.total, ops.add, ops.matmul, ops.sigmoid, ops.tanh, ops.relu}
 
 
 def _finite(x: Any) -> bool:
@@ -174,7 +173,8 @@ def _idle_units(network: Network, learned: bool) -> Iterator[Finding]:
         if others:
             z = Value([x.inputs[0].item() for x in (a, *others)])
             a = network.activations[a](z)
-        state, share = None if learned else condition(a), f"{idle_share(a):.0%}"
+        state = None if learned and np.any(a.data) else condition(a)
+        share = f"{idle_share(a):.0%}"
         if state == "saturated" and not _is_sure_and_still_learning(network, z):
             low, high = _range(z.data)
             yield Finding(
@@ -208,7 +208,7 @@ def _far_below_zero(z: Data, axis: int) -> float:
     return float(np.mean(z.max(axis) < -reach))
 
 
-def _gradient_sizes(network: Network, learned: bool) -> Iterator[Finding]:
+def _gradient_sizes(network: Network, confident: bool) -> Iterator[Finding]:
     found = network.gradients
     stages = [z for z in network.layers if z in found]
     ratios = {z: norm(found[z]) / last for z in stages[:-1] if (last := norm(found[stages[-1]]))}
@@ -228,12 +228,12 @@ def _gradient_sizes(network: Network, learned: bool) -> Iterator[Finding]:
     elif leaves[steepest] > 10 * SPAN * max(_rms(steepest.data), 1):
         size = f"the gradient of {_name(steepest)} is about {leaves[steepest]:.1e}"
         yield Finding("exploding", _name(steepest), f"{size}. {OVERFLOW}")
-    if learned:
+    if confident:
         return
     # A hundredfold in a single layer is as bad as a thousandfold in many.
     if shrunk is not None and ratios[shrunk] < (10 if len(stages) == 2 else 1) / SPAN:
         advice = f"{beside_last(shrunk)}, so it hardly learns. {fix}, or use ReLU or fewer layers."
         yield Finding("vanishing", shrunk.label, advice)
-    elif not stages and 0 < leaves[steepest] < SPAN**-2:
+    elif not stages and network.activations and 0 < leaves[steepest] < SPAN**-2:
         advice = f"no gradient is larger than {leaves[steepest]:.1e}, so a step changes nothing."
         yield Finding("vanishing", _name(steepest), advice)

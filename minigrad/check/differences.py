@@ -18,7 +18,7 @@ from .table import listed
 
 TOLERANCE = 1e-5
 EPSILON = float(np.finfo(float).eps)
-MOST_OUTPUTS = 64
+MOST_OUTPUTS, MOST_INPUTS, RANDOM_DRAWS = 64, 1024, 8
 
 
 @quietly
@@ -56,39 +56,33 @@ def within(actual: Data, slope: Data, doubt: Data, tolerance: float = TOLERANCE)
     return norm(excess) <= tolerance * norm(slope[np.isfinite(slope)])
 
 
+@quietly
 def gradcheck(f: Callable[..., Any], *args: Any) -> Comparison:
     """Compare autograd's derivatives of `f(*args)` with central differences, in float64."""
     points = [as_numbers(data_of(x)).astype(float) for x in args]
     if not any(x.size for x in points):
         raise ValueError("gradcheck needs numbers to differentiate by: gradcheck(f, x)")
-    variables = [Value(x) for x in points]
+    variables, rng = [Value(x) for x in points], np.random.default_rng(0)
     out = _called(f, variables)
     # A large result is checked through random sums of its elements, each of which takes one sweep.
-    seeds = np.eye(min(out.size, MOST_OUTPUTS))
-    if out.size > MOST_OUTPUTS:
-        seeds = np.random.default_rng(0).standard_normal((MOST_OUTPUTS // 8, out.size))
+    whole = out.size <= MOST_OUTPUTS
+    seeds = np.eye(out.size) if whole else rng.standard_normal((RANDOM_DRAWS, out.size))
     sweeps = [gradients(out, Value(seed.reshape(out.shape)).data) for seed in seeds]
 
     def row(position: int, name: str) -> Row:
-        def along(x: np.ndarray) -> np.ndarray:
+        def at(x: np.ndarray) -> np.ndarray:
             moved = [*variables[:position], Value(x), *variables[position + 1 :]]
             return seeds @ np.ravel(_called(f, moved).data)
 
         x = points[position]
         actual = np.array([np.ravel(found.get(variables[position], 0 * x)) for found in sweeps])
-        # The usual step is too long beside a pole, as for log at 1e-7. Doubt shows when it is.
-        slope, doubt = slopes(along, x, range(x.size))
-        for shrink in (1e-3, 1e-6):
-            if not norm(doubt) <= TOLERANCE * norm(slope):
-                finer, finer_doubt = slopes(along, x, range(x.size), shrink=shrink)
-                better = (finer_doubt < doubt / 10) | ~np.isfinite(doubt)
-                slope, doubt = np.where(better, finer, slope), np.where(better, finer_doubt, doubt)
-        if not within(actual, slope, doubt):  # as for x³ at 0, the step may be all that is measured
-            doubt += 2 * np.nan_to_num(abs(slope - slopes(along, x, range(x.size), shrink=0.5)[0]))
-        ok, error = within(actual, slope, doubt), relative_error(slope, actual)
-        shape = (*out.shape, *x.shape) if len(seeds) == out.size else (len(seeds), *x.shape)
-        remark = "a kink, or within rounding" if ok and error > 100 * TOLERANCE else ""
-        return Row(name, slope.reshape(shape), actual.reshape(shape), error, ok, remark)
+        shape = (*(out.shape if whole else [len(seeds)]), *x.shape)
+        if x.size <= MOST_INPUTS:
+            return _judged(name, at, x, actual, shape)
+        # And a large argument along random directions, each of which moves every element.
+        ways = rng.standard_normal((RANDOM_DRAWS, x.size)) * np.where(x, abs(x), 1).ravel()
+        along = lambda t: at(x + (t @ ways).reshape(x.shape))  # noqa: E731
+        return _judged(name, along, np.zeros(RANDOM_DRAWS), actual @ ways.T, (-1, RANDOM_DRAWS))
 
     rows = [row(i, name) for i, name in enumerate(_names(f, args)) if points[i].size and out.size]
     result = Comparison(rows, sources=("differences", "autograd"))
@@ -102,6 +96,26 @@ def gradcheck(f: Callable[..., Any], *args: Any) -> Comparison:
             "not leave the graph through .data, .item() or .detach()."
         )
     return result
+
+
+def _judged(
+    name: str, f: Callable[[np.ndarray], Data], x: np.ndarray, actual: Data, shape: tuple[int, ...]
+) -> Row:
+    def measured(shrink: float) -> tuple[np.ndarray, np.ndarray]:
+        return slopes(f, x, range(x.size), shrink=shrink)
+
+    slope, doubt = measured(1)
+    # The usual step is too long beside a pole, as for log at 1e-7. Doubt shows when it is.
+    for shrink in (1e-3, 1e-6):
+        if not norm(doubt) <= TOLERANCE * norm(slope):
+            finer, finer_doubt = measured(shrink)
+            better = (finer_doubt < doubt / 10) | ~np.isfinite(doubt)
+            slope, doubt = np.where(better, finer, slope), np.where(better, finer_doubt, doubt)
+    if not within(actual, slope, doubt):  # as for x³ at 0, the step may be all that was measured
+        doubt += 2 * np.nan_to_num(abs(slope - measured(0.5)[0]))
+    ok, error = within(actual, slope, doubt), relative_error(slope, actual)
+    remark = "a kink, or within rounding" if ok and error > 100 * TOLERANCE else ""
+    return Row(name, slope.reshape(shape), actual.reshape(shape), error, ok, remark)
 
 
 def _called(f: Callable[..., Any], variables: list[Value]) -> Value:

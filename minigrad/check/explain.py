@@ -132,7 +132,8 @@ def _tried(trial: Trial, x: Value, cause: str, step: Step, guess: Guess) -> Expl
         if cause == "scale":
             meanings = [wording.constant(amount, trial.sizes) for amount in amounts]
         else:  # against a plain multiple of the right gradient, any learning rate may seem to fit
-            meanings = [(a, f"{a:.3g}") for a in amounts if 0 < a < 100 and not is_multiple]
+            rates = [trial.rate, *(a for a in amounts if 0 < a < 100 and not is_multiple)]
+            meanings = [(rate, f"{rate:.3g}") for rate in rates if rate]
         for amount, meaning in filter(None, meanings):
             fitted_ = {y: predicted[y] + amount * per_unit[y] for y in predicted}
             if trial.reproduced(x, fitted_[x]):

@@ -22,8 +22,8 @@ from .activations import MIRRORED, SIGMOID, Activation, find_activations
 GUARD = 1e-4  # a constant this close to 0 or 1, inside a logarithm, is only there for safety
 BATCH, OUTPUTS, INPUTS = "the batch size", "the number of outputs", "the number of inputs"
 LAYERS = {ops.matmul, rows.linear, rows.linear_columns}
-AVERAGES = {ops.mean, rows.mse, rows.bce, rows.bce_with_logits, rows.bce_of_sigmoid}
-AVERAGES |= {rows.cross_entropy}
+LOSSES = {rows.mse, rows.bce, rows.bce_with_logits, rows.bce_of_sigmoid, rows.cross_entropy}
+AVERAGES = {ops.mean, *LOSSES}
 
 
 def sources(node: Any) -> list[Any]:

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from . import names
+from .attributes import places
+from .calling import Pass
 from .comparison import norm
-from .subject import Pass, Subject, Weights, places
+from .subject import Subject, Weights
 
 Gradients = dict[str, np.ndarray]
 

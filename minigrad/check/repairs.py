@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from .subject import Pass, Subject, Weights, places
+from .attributes import places
+from .calling import Pass
+from .subject import Subject, Weights
 
 # What may be done with two operands whose shapes do not fit.
 Turn = Callable[[Any, Any], tuple[Any, Any]]

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,53 +13,13 @@ import numpy as np
 from ..engine import Value
 from ..engine.data import as_numbers
 from . import names
+from .attributes import copy_in_float64, edit, places
+from .calling import Pass, call, method_name, prediction_in
 from .differences import EPSILON, slopes
 from .steps import stretches
 
 Weights = Mapping[str, Any]  # by path, such as "W1" or "layers[0].bias"
 RATE = 0.1  # the learning rate that a copy gets if its own is too small to show anything
-
-
-def places(holder: Any, path: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
-    """Every number and array in attributes, lists, tuples and dicts, with its path."""
-    if isinstance(holder, np.ndarray | np.number | Value | float | int):
-        yield path, holder
-    elif id(holder) not in above:
-        for key, member in _members(holder):
-            step = f"{path}.{key}".lstrip(".") if isinstance(key, str) else f"{path}[{key}]"
-            yield from places(member, step, (*above, id(holder)))
-
-
-def _members(holder: Any) -> list[tuple[Any, Any]]:
-    if isinstance(holder, Mapping):
-        return list(holder.items())
-    if isinstance(holder, list | tuple):
-        return list(zip(getattr(holder, "_fields", range(len(holder))), holder))
-    if inspect.isroutine(holder) or inspect.ismodule(holder) or inspect.isclass(holder):
-        return []
-    keys = [*getattr(holder, "__dict__", ()), *getattr(holder, "__slots__", ())]
-    return [(key, getattr(holder, key)) for key in keys if hasattr(holder, key)]
-
-
-def _edit(holder: Any, change: Callable[[str, Any], Any], seen: set[int]) -> None:
-    """Replace each plain number that has a name by `change(name, number)`."""
-    seen.add(id(holder))
-    for key, member in _members(holder):
-        if type(member) in (int, float, np.float32, np.float64):
-            if isinstance(key, str) and (new := change(key, member)) is not member:
-                if isinstance(holder, dict):
-                    holder[key] = new
-                elif not isinstance(holder, tuple):
-                    object.__setattr__(holder, key, new)
-        elif id(member) not in seen and not isinstance(member, np.ndarray | Value):
-            _edit(member, change, seen)
-
-
-def method_name(net: Any, job: str) -> str | None:
-    """The name of the method that does `job` in a net or its class."""
-    known = {names.plain(name): name for name in sorted(dir(net), reverse=True)}
-    found = (known.get(names.plain(name)) for name in names.METHODS[job].split())
-    return next((name for name in found if name and callable(getattr(net, name, None))), None)
 
 
 class ShapeError(ValueError):
@@ -69,15 +28,6 @@ class ShapeError(ValueError):
 
 class DataMismatch(ValueError):
     """The net does not take X and Y of these shapes."""
-
-
-@dataclass
-class Pass:
-    """One copy of the net after its forward pass."""
-
-    net: Any
-    returned: Any
-    prediction: Any
 
 
 class Subject:
@@ -102,7 +52,7 @@ class Subject:
         self.notes: list[str] = []
         self.single = any(getattr(x, "dtype", None) == np.float32 for _, x in places(net))
         self.X, self.Y = (x.astype(float) if x.dtype.kind == "f" else x for x in (self.X, self.Y))
-        self.net = _copy_in_float64(net)
+        self.net = copy_in_float64(net)
         self.own: dict[str, Any] = {}
         self._fit_targets()
         self.read = self._find_weights()
@@ -118,14 +68,16 @@ class Subject:
         memo = {id(self.own[path]): x if keep else x.copy() for path, x in weights.items()}
         net = deepcopy(self.net, memo)
         np.random.seed(0)  # noqa: NPY002  so that their dropout drops the same units each time
-        returned = self._call(net, "forward", ["X"], {"X": cast(self.X), "Y": cast(self.Y)})
-        return Pass(net, returned, self._prediction(returned))
+        returned = call(
+            getattr(net, self.methods["forward"]), ["X"], {"X": cast(self.X), "Y": cast(self.Y)}
+        )
+        return Pass(net, returned, prediction_in(returned, self.Y))
 
     def loss(self, run: Pass, prediction: Any = None) -> Any:
         prediction = run.prediction if prediction is None else prediction
         given = {"X": self.X.copy(), "Y": self.Y.copy(), "prediction": prediction}
         np.random.seed(0)  # noqa: NPY002
-        loss = self._call(run.net, "compute_loss", ["prediction", "Y"], given, run)
+        loss = call(getattr(run.net, self.methods["compute_loss"]), ["prediction", "Y"], given, run)
         return loss[0] if isinstance(loss, tuple) else loss
 
     def loss_at(self, weights: Weights) -> float:
@@ -152,61 +104,16 @@ class Subject:
         self.loss(run)  # some keep what backward needs
         given = {"X": cast(self.X), "Y": cast(self.Y), "prediction": run.prediction}
         try:
-            return self._call(run.net, "backward", ["X", "Y"], given | {"lr": self.rate}, run)
+            return call(
+                getattr(run.net, self.methods["backward"]),
+                ["X", "Y"],
+                given | {"lr": self.rate},
+                run,
+            )
         except ValueError as error:
             if re.search("shape|broadcast|dimension|axis|aligned", str(error)):
                 raise ShapeError(str(error)) from error
             raise
-
-    def _call(
-        self, net: Any, job: str, usual: list[str], given: dict[str, Any], run: Pass | None = None
-    ) -> Any:
-        """Call a method with what its arguments' names ask for, or else in the `usual` order."""
-        method = getattr(net, self.methods[job])
-        parameters = inspect.signature(method).parameters.values()
-        if any(p.kind is p.VAR_POSITIONAL for p in parameters):
-            return method(*(given[role] for role in usual))
-        wanted = [p for p in parameters if p.kind is not p.VAR_KEYWORD]
-        roles = {p.name: names.role(p.name) for p in wanted if p.default is p.empty}
-        arguments = {name: given[role] for name, role in roles.items() if role in given}
-        for p in wanted:
-            role = names.role(p.name)
-            optional = p.name not in roles and p.name != "alpha" and role in ("lr", *usual)
-            if optional and role in given and role not in roles.values():
-                roles[p.name], arguments[p.name] = role, given[role]
-        spare = [given[role] for role in usual if role not in roles.values()]
-        if run and run.returned is not run.prediction:  # the caches that forward returned
-            parts = list(run.returned) if isinstance(run.returned, tuple) else [run.returned]
-            cached = [name for name, role in roles.items() if role in (None, "prediction")]
-            if len(cached) == len(parts) > 2:
-                arguments |= dict(zip(cached, parts))
-            unknown = sum(name not in arguments for name in roles)
-            if unknown < len(parts):
-                parts = [x for x in parts if x is not run.prediction]
-            spare = parts + spare if unknown <= len(parts) else spare + parts
-            if unknown == 1 and len(parts) > 1:
-                spare = [run.returned]
-        for name in [name for name in roles if name not in arguments]:
-            if name in ("params", "parameters") and hasattr(net, name):
-                arguments[name] = getattr(net, name)
-            elif spare:
-                arguments[name] = spare.pop(0)
-            else:
-                raise TypeError(f"there is nothing to pass for {name!r} of {self.methods[job]}()")
-        by_position = [arguments.pop(p.name) for p in wanted if p.kind is p.POSITIONAL_ONLY]
-        return method(*by_position, **arguments)
-
-    def _prediction(self, returned: Any) -> Any:
-        """The output among what forward returned: a tuple with a cache, or every layer."""
-        if isinstance(returned, np.ndarray | Value | float):
-            return returned
-        arrays = [x for _, x in _members(returned) if isinstance(x, np.ndarray | Value)]
-        if len(arrays) == 1:
-            return arrays[0]
-        if not arrays and returned:  # such as (activations, zs)
-            return self._prediction(max(returned, key=len))
-        fitting = [x for x in arrays if x.size == self.Y.size] or arrays
-        return fitting[-1] if fitting else returned
 
     def _fit_targets(self) -> None:
         """Give a flat Y the shape of the prediction, which it would otherwise broadcast against."""
@@ -310,22 +217,7 @@ class Subject:
             return number
 
         self.net = deepcopy(before, {id(x): x for x in self.own.values()})
-        _edit(self.net, change, set())
+        edit(self.net, change, set())
         if not changed or self._changes_loss({}):
             self.net = before
         return self.net is not before
-
-
-def _copy_in_float64(net: Any) -> Any:
-    wide = {
-        id(x): x.astype(float)
-        for path, x in places(net)
-        if isinstance(x, np.ndarray)
-        and (x.dtype.kind == "f" or (x.dtype.kind == "i" and names.kind(path)))
-    }
-    copy = deepcopy(net, wide)
-    for name in dir(type(net)):  # an update in place would reach the original through its class
-        if isinstance(shared := getattr(type(net), name), np.ndarray) and name not in vars(copy):
-            setattr(copy, name, shared.astype(float))
-    _edit(copy, lambda name, x: np.float64(x) if names.kind(name) else x, set())
-    return copy

@@ -13,9 +13,10 @@ import numpy as np
 from ..engine import Value, gradients
 from ..engine import functions as f
 from . import names
+from .attributes import places
 from .comparison import norm
 from .differences import EPSILON, slopes, within
-from .subject import Subject, Weights, places
+from .subject import Subject, Weights
 from .trial import LOOSE_TOLERANCE
 
 MOST_ELEMENTS = 48  # of one parameter, that central differences measure

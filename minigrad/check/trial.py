@@ -37,8 +37,9 @@ class Trial:
         single: bool = False,
         tolerance: float = TOLERANCE,
         doubt: Mapping[Value, float] | None = None,
+        rate: float | None = None,  # the learning rate, if it is known
     ) -> None:
-        self.loss, self.single, self.doubt = loss, single, doubt or {}
+        self.loss, self.single, self.doubt, self.rate = loss, single, doubt or {}, rate
         self.tolerance = LOOSE_TOLERANCE if single else tolerance
         self.hand = {x: conformed(hand[x], x.shape) for x in nearest_first(loss, hand)}
         self.sizes = sizes(loss)

@@ -29,6 +29,7 @@ def test_random_graphs_pass(case):
         (lambda x: (x.sin(), x.sum()), [1, 2]),
         (lambda x: 3.0, [1, 2]),
         (mg.softmax, np.linspace(-2, 2, 100)),
+        (lambda x: x.relu().log1p(), np.arange(-2500, 2500)),
     ],
 )
 def test_right_rules_pass_at_kinks_poles_and_in_float32(f, x):
@@ -36,7 +37,9 @@ def test_right_rules_pass_at_kinks_poles_and_in_float32(f, x):
     assert result.ok and result.cause is None and result.wrong == []
 
 
-@pytest.mark.parametrize("x", [1.5, 1e-6, [0.5, 2.0], np.linspace(1, 2, 100)])
+@pytest.mark.parametrize(
+    "x", [1.5, 1e-6, [0.5, 2.0], np.linspace(1, 2, 100), np.linspace(1, 2, 5000)]
+)
 @pytest.mark.parametrize("size", [1, 1e-12])
 def test_a_slightly_wrong_rule_fails_at_any_size(x, size):
     square = mg.define_op("square", lambda x: x * x, lambda g, out, x: 2.002 * g * x)
