@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import numpy as np
 
 import minigrad as mg
 from minigrad import Value, nn, optim
-from minigrad.engine import gradients
 
 from . import inputs
 from .two_layer import WEIGHTS, Arrays, TwoLayerNet
@@ -49,10 +49,11 @@ class TwoLayerPerceptron(TwoLayerNet):
         return tuple(value.data for value in values[1:])
 
     def gradients(self, X: Any, Y: Any) -> Arrays:
-        found = gradients(self.loss(X, Y))
-        return {
-            f"d{name}": np.array(found[p]) for name, p in self._parameters.items() if p in found
-        }
+        net = copy.deepcopy(self.net)  # so that no `.grad` changes
+        net.zero_grad()
+        _loss(net, *self._examples(X, Y)).backward()
+        parameters = zip(WEIGHTS, net.parameters())
+        return {f"d{name}": p.grad for name, p in parameters if p.requires_grad}
 
     def backward(self, X: Any, Y: Any) -> None:
         self.net.zero_grad()

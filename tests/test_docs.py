@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 
+import minigrad as mg
+from minigrad.models import TwoLayerPerceptron, gate
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
@@ -47,3 +50,11 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     for page in PAGES[2:]:
         assert f"(docs/{page.name})" in prose(PAGES[0])
+
+
+@pytest.mark.parametrize("name", ["README.md", "docs/derive.md"])
+def test_the_quoted_backward_pass_is_what_derive_writes(name):
+    source = mg.derive(TwoLayerPerceptron(seed=1).loss(*gate("xor"))).source
+    backward = source.split("# Backward\n")[1].split("\n\n")[0]
+    assert "dZ2 = (A2 - Y) / m" in backward
+    assert backward in (ROOT / name).read_text(encoding="utf-8")
