@@ -43,7 +43,7 @@ def _smooth(name: str, f: Curve, from_output: Curve, formula: str, **more: Any) 
 def leaky(leak: float, closed: bool = False) -> Activation:
     """A ReLU. Its slope at exactly 0 is a matter of taste: 1 if `closed`."""
     return Activation(
-        "leaky ReLU" if leak else "ReLU",
+        f"leaky ReLU of slope {leak:g}" if leak else "ReLU",
         lambda z: np.where(z > 0, z, leak * z),
         lambda z: np.where(z >= 0 if closed else z > 0, 1.0, leak),
         f"np.where({{z}} > 0, 1, {leak:g})" if leak else "({z} > 0)",
@@ -70,7 +70,7 @@ TANH = _smooth("tanh", np.tanh, lambda a: 1 - a * a, "(1 - {a} ** 2)")
 SOFTPLUS = Activation("softplus", ops.softplus, ops.sigmoid, "sigmoid({z})")
 # In 1 / (1 + np.exp(-X @ W)) the minus sign is used up before the product.
 MIRRORED = replace(SIGMOID, function=lambda z: ops.sigmoid(-z))
-COMMON = (SIGMOID, TANH, leaky(0.0), leaky(0.01))
+COMMON = (SIGMOID, TANH, leaky(0.0), leaky(0.01), leaky(0.1), leaky(0.2))
 OF_ROW = {ops.sigmoid: SIGMOID, ops.tanh: TANH, ops.softplus: SOFTPLUS}
 # Besides elementwise rows, what a softmax is made of.
 SPANNING = {ops.total, ops.largest, ops.logsumexp, ops.expand_dims, ops.reshape, ops.transpose}

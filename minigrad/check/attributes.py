@@ -13,14 +13,16 @@ from ..engine import Value
 from . import names
 
 
-def places(holder: Any, path: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
+def places(holder: Any, path: str = "", seen: set[int] | None = None) -> Iterator[tuple[str, Any]]:
     """Every number and array in attributes, lists, tuples and dicts, with its path."""
+    seen = set() if seen is None else seen
     if isinstance(holder, np.ndarray | np.number | Value | float | int):
         yield path, holder
-    elif id(holder) not in above:
+    elif id(holder) not in seen:
+        seen.add(id(holder))
         for key, member in members(holder):
             step = f"{path}.{key}".lstrip(".") if isinstance(key, str) else f"{path}[{key}]"
-            yield from places(member, step, (*above, id(holder)))
+            yield from places(member, step, seen)
 
 
 def members(holder: Any) -> list[tuple[Any, Any]]:
@@ -56,8 +58,15 @@ def copy_in_float64(net: Any) -> Any:
         and (x.dtype.kind == "f" or (x.dtype.kind == "i" and names.kind(path)))
     }
     copy = deepcopy(net, wide)
-    for name in dir(type(net)):  # an update in place would reach the original through its class
-        if isinstance(shared := getattr(type(net), name), np.ndarray) and name not in vars(copy):
-            setattr(copy, name, shared.astype(float))
-    edit(copy, lambda name, x: np.float64(x) if names.kind(name) else x, set())
+    # An update in place would reach the original through what its class holds.
+    for name in set(dir(net)) - {name for name, _ in members(net)}:
+        shared = getattr(type(net), name, None)
+        if isinstance(shared, np.ndarray | list | dict | float) and not name.startswith("__"):
+            object.__setattr__(copy, name, deepcopy(shared))
+
+    def as_parameter(name: str, x: Any) -> Any:
+        """As in `self.b = 0`. A NumPy scalar has an identity of its own, by which to replace it."""
+        return np.float64(x) if names.kind(name) and (x == 0 or type(x) is not int) else x
+
+    edit(copy, as_parameter, set())
     return copy

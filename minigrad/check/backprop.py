@@ -141,7 +141,7 @@ class _Check:
         reached = set(history(traced.loss))
         given, doubt = {}, {}
         for path, x in traced.values.items():
-            if x in reached and (path in hand or path in weights):
+            if x in reached and (path in hand or path in self.paths):
                 given[x] = _known_part(traced, path, hand.get(path, np.zeros(x.shape)), weights)
                 doubt[x] = traced.doubt.get(path, 0.0) + rounding(subject, weights, path)
         single = subject.single or traced.single
@@ -168,7 +168,8 @@ class _Check:
     def _shape_failure(self, error: BaseException) -> Comparison:
         """Point at their line, and name the cause if one repair makes the numbers come out."""
         self._scale_inputs()
-        weights = self._ordinary(0)
+        weights = {path: self.subject.own[path] for path in self.subject.read}
+        weights |= self._ordinary(0)
         for turn in TURNS:
             with suppress(ValueError, IndexError, TypeError):  # this repair does not help
                 if (result := self._after_repair(weights, turn, error)) is not None:

@@ -45,7 +45,7 @@ def prediction_in(returned: Any, Y: np.ndarray) -> Any:
 def call(
     method: Callable[..., Any], usual: list[str], given: dict[str, Any], run: Pass | None = None
 ) -> Any:
-    """Pass what the names of the arguments ask for, and to other names the `usual` roles in order."""
+    """Pass what the arguments' names ask for, and to other names the `usual` roles in order."""
     parameters = inspect.signature(method).parameters.values()
     if any(p.kind in (p.VAR_POSITIONAL, p.POSITIONAL_ONLY) for p in parameters):
         return method(*(given[role] for role in usual))

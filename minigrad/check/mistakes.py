@@ -58,6 +58,17 @@ def skipped_derivative(step: Step) -> Iterator[Guess]:
         yield Guess(f"leaves out the derivative of the {step.activation.name}", step.g)
 
 
+@mistake("missing-derivative")
+def gradient_from_before_the_derivative(step: Step) -> Iterator[Guess]:
+    """dZ is right, and one of the lines that need it takes dA."""
+    if step.position is None or step.node.op not in (ops.matmul, ops.add) or not step.node.label:
+        return
+    for a, f in step.network.activations.items():
+        if a.inputs[0].label == step.node.label and a in step.network.gradients:
+            words = f"is computed from d{a.label}, which lacks the derivative of the {f.name}"
+            yield Guess(words, fitted(step.rule(step.network.gradients[a]), step.target.data))
+
+
 @mistake("derivative-argument")
 def derivative_of_the_wrong_value(step: Step) -> Iterator[Guess]:
     if not (f := step.activation) or f.axis is not None:
@@ -116,8 +127,7 @@ def one_derivative_too_many(step: Step) -> Iterator[Guess]:
 def sum_over_other_axes(step: Step) -> Iterator[Guess]:
     if not (right := step.summed_axes):
         return
-    node, every = step.node, range(step.node.ndim)
-    terms = node.op.rules[step.position](step.g, node.data, *map(data_of, node.inputs))
+    terms, every = step.rule(step.g), range(step.node.ndim)
     for axes in (axes for n in range(len(every) + 1) for axes in combinations(every, n)):
         if axes == right:
             yield Guess("is summed without keepdims=True", terms.sum(axes))
@@ -131,6 +141,15 @@ def sum_over_other_axes(step: Step) -> Iterator[Guess]:
             yield from (Guess(words, share), Guess(words, share.squeeze(axes)))
             if share.size == step.target.size:
                 yield Guess(words, share.reshape(step.target.shape))
+
+
+@mistake("sum-axis")
+def softmax_over_other_axes(step: Step) -> Iterator[Guess]:
+    if (f := step.activation) and f.axis is not None:
+        a = step.node.data
+        for axis in {None, *range(a.ndim)} - {f.axis}:
+            share = a * (step.g - np.sum(step.g * a, axis, keepdims=True))
+            yield Guess(f"takes the sum in the softmax's derivative with axis={axis}", share)
 
 
 @mistake("transpose")

@@ -17,7 +17,7 @@ METHODS = {
     "backward": "backward backward_pass backward_propagation backward_prop backward_propagate "
     "backprop backpropagation backpropagate gradients compute_gradients gradient grads train_step",
 }
-LEARNING_RATE = ("lr", "learningrate", "learnrate", "lrate", "eta", "stepsize", "rate", "alpha")
+LEARNING_RATE = ("lr", "learningrate", "learnrate", "lrate", "eta", "stepsize", "alpha", "rate")
 # What an update does besides following the gradient, and the setting that turns it off.
 EXTRAS = {
     r"momentum.*|mom|mu|beta1?|gamma|.*decay(rate)?|wd|l2.*|.*lambd.*|lam|reg.*": 0.0,

@@ -57,6 +57,11 @@ class Step:
     def right(self) -> Data:
         return self.g if self.position is None else self.network.edges[self.node, self.position]
 
+    def rule(self, g: Data) -> Data:
+        """What the step makes of the gradient `g`, before any broadcasting is undone."""
+        node = self.node
+        return node.op.rules[self.position](g, node.data, *map(data_of, node.inputs))
+
     @property
     def activation(self) -> Activation | None:
         return None if self.position is None else self.network.activations.get(self.node)

@@ -6,6 +6,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -187,9 +188,17 @@ class Subject:
             return True
 
     def _find_rate(self) -> float:
-        numbers = [(names.plain(names.last_part(path)), x) for path, x in places(self.net)]
-        rates = ((k, x) for k in names.LEARNING_RATE for name, x in numbers if name == k)
-        self.rate_name, rate = next(((k, x) for k, x in rates if not np.ndim(x)), (None, RATE))
+        backward = getattr(self.net, self.methods["backward"])
+        used = getattr(getattr(backward, "__code__", None), "co_names", ())
+        named = [name for name in used if names.plain(name) in names.LEARNING_RATE]
+        elsewhere = [(k, getattr(self.net, k, backward.__globals__.get(k))) for k in named]
+        numbers = [  # `elsewhere` is for a property or a global
+            (names.plain(names.last_part(path)), x)
+            for path, x in (*places(self.net), *elsewhere)
+            if isinstance(x, Real)
+        ]
+        rates = ((k, float(x)) for k in names.LEARNING_RATE for name, x in numbers if name == k)
+        self.rate_name, rate = next(rates, (None, RATE))
         if 0.01 <= rate <= 10:
             return float(rate)
         return RATE if self._set(str(self.rate_name), RATE) else float(rate)

@@ -20,7 +20,7 @@ from .subject import Subject, Weights
 from .trial import LOOSE_TOLERANCE
 
 MOST_ELEMENTS = 48  # of one parameter, that central differences measure
-MOST_OUTPUTS = 5000
+MOST_OUTPUTS = 10_000  # of the prediction, each of which takes two runs of the loss
 SINGLE_EPSILON = float(np.finfo(np.float32).eps)
 CURVES = [lambda z: z, f.sigmoid, f.tanh, f.relu, f.leaky_relu]
 
@@ -148,4 +148,5 @@ def _perceptrons(X: np.ndarray, leaves: dict[str, Value]) -> Iterator[Value]:
                 matrix = matrix.T if flipped else matrix
                 z = a @ matrix if in_rows else matrix @ a
                 a = curve(z + biases[i] if biases else z)
-            yield from (*(curve(a) for curve in CURVES), a.softmax(int(in_rows)))
+            yield from (curve(a) for curve in CURVES)
+            yield a.softmax(int(in_rows))

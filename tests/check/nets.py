@@ -242,6 +242,7 @@ STYLES = {
         ("transpose", "W2", "self.a1.T.dot(d2)", "d2.T.dot(self.a1)"),
         ("missing-derivative", "W2", "error * (1 - self.a2**2)", "error"),
         ("missing-derivative", "W1", " * (1 - self.a1**2)", ""),
+        ("missing-derivative", "W1", "d2.dot(self.W2.T)", "error.dot(self.W2.T)"),
         ("derivative-argument", "W1", "self.a1**2", "self.z1**2"),
         ("derivative-argument", "W2", "self.a2**2", "np.tanh(self.a2) ** 2"),
         ("wrong-derivative", "W1", "(1 - self.a1**2)", "self.a1 * (1 - self.a1)"),

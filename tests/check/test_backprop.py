@@ -152,6 +152,33 @@ def test_other_names_and_arguments():
     assert check(*edits, NO_DERIVATIVE).cause == "missing-derivative"
 
 
+@pytest.mark.parametrize(
+    "rate, setting",
+    [
+        ("self.lr", "class Net:\n    lr = 1e-6"),
+        ("self.eta", "class Net:\n    eta = property(lambda self: 0.3)"),
+        ("LEARNING_RATE", "LEARNING_RATE = 0.3\nclass Net:"),
+    ],
+)
+def test_the_learning_rate_may_be_in_the_class_or_the_module(rate, setting):
+    edits = (
+        (UPDATE, UPDATE.replace("self.lr", rate)),
+        ("self.lr = 0.1", ""),
+        ("class Net:", setting),
+    )
+    assert check(*edits)
+    assert check(*edits, ("X.T) / m", "X.T)")).cause == "scale"
+
+
+def test_a_softmax_derivative_summed_over_the_samples():
+    jacobian = """g = -np.eye(3)[y] / self.probs
+        d = self.probs * (g - (g * self.probs).sum(axis=AXIS, keepdims=True))"""
+    for axis, cause in [("1", None), ("0", "sum-axis")]:
+        edit = "d[np.arange(len(y)), y] -= 1", jacobian.replace("AXIS", axis)
+        net = build(SOFTMAX, edit, sizes=(2, 4, 3))
+        assert mg.check_backprop(net, *data(STYLES["softmax"], (2, 4, 3), 5)).cause == cause
+
+
 def test_velocities_weight_decay_and_fixed_arrays_are_not_mistakes():
     result = check(
         ("self.lr = 0.1", "self.lr = self.weight_decay = 0.1; self.v = self.W1 + 1"),
