@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -119,40 +119,48 @@ def _predicted(trial: Trial, x: Value, step: Step, guess: Guess) -> Gradients:
 
 def _tried(trial: Trial, x: Value, cause: str, step: Step, guess: Guess) -> Explanation | None:
     """The guess as an explanation, if it gives `x` as it is and leaves right gradients alone."""
-    predicted, hand, words = _predicted(trial, x, step, guess), trial.hand[x], guess.words
-    if x not in predicted or trial.wrong[0] not in predicted:
+    base, hand = _predicted(trial, x, step, guess), trial.hand[x]
+    if x not in base or trial.wrong[0] not in base:
         return None
+    is_constant = cause in ("sign", "scale")
+    if is_constant and x is not trial.wrong[0] and trial.multiple(x) is None:
+        return None
+    found = []
+    for predicted, words, amount, scale in _fits(trial, x, cause, step, guess, base):
+        given = {
+            y for y, g in predicted.items() if any(trial.reproduced(y, g, k) for k in {1, scale})
+        }
+        named = "sign" if amount < 0 else cause
+        # In a loop, a second reversed sign can put the gradients further back right again.
+        bound = trial.before(x) if named == "sign" else trial.rows
+        if x in given and all(y in given for y in bound if y in predicted and trial.rows[y].ok):
+            error = min(relative_error(hand / (scale * k), predicted[x]) for k in trial.factors(x))
+            explained = [y for y in trial.wrong if y in given]
+            found.append(Explanation(named, step, words, scale == 1, explained, error))
+    return max(found, key=lambda explanation: len(explanation.explained), default=None)
+
+
+def _fits(
+    trial: Trial, x: Value, cause: str, step: Step, guess: Guess, base: Gradients
+) -> Iterator[tuple[Gradients, str, float, float]]:
+    """The guess with its amount filled in, or else with a constant factor as a second mistake."""
+    hands = [trial.hand[x] / factor for factor in trial.likeliest_factors(x)]
+    # A plain multiple of the right gradient needs no second mistake, and suits any learning rate.
     is_multiple = trial.multiple(x) is not None
-    if cause in ("sign", "scale") and x is not trial.wrong[0] and not is_multiple:
-        return None
-    factors, scale = trial.likeliest_factors(x), 1.0
     if guess.per_unit is not None:
         per_unit = _effect(trial, step, guess.per_unit)
-        amounts = [ratio(hand / factor - predicted[x], per_unit[x]) for factor in factors]
+        amounts = [ratio(hand - base[x], per_unit[x]) for hand in hands]
         if cause == "scale":
             meanings = [wording.constant(amount, trial.sizes) for amount in amounts]
-        else:  # against a plain multiple of the right gradient, any learning rate may seem to fit
+        else:
             rates = [trial.rate, *(a for a in amounts if 0 < a < 100 and not is_multiple)]
             meanings = [(rate, f"{rate:.3g}") for rate in rates if rate]
         for amount, meaning in filter(None, meanings):
-            fitted_ = {y: predicted[y] + amount * per_unit[y] for y in predicted}
-            if trial.reproduced(x, fitted_[x]):
-                predicted, words = fitted_, words.replace("{amount}", meaning)
-                cause = "sign" if amount < 0 else cause
-                break
-        else:
-            return None
-    elif not trial.reproduced(x, predicted[x]):
-        constant = wording.constant(ratio(hand / factors[0], predicted[x]), trial.sizes)
-        if cause == "sign" or is_multiple or not constant:
-            return None
-        scale, words = constant[0], f"{words}, and d{x.label} is also {constant[1]}"
-
-    given = {y for y in predicted if any(trial.reproduced(y, predicted[y], k) for k in {1, scale})}
-    # In a loop, a second reversed sign can put the gradients further back right again.
-    bound = trial.before(x) if cause == "sign" else trial.rows
-    if x not in given or any(y in predicted and trial.rows[y].ok and y not in given for y in bound):
-        return None
-    error = min(relative_error(hand / (scale * k), predicted[x]) for k in factors)
-    explained = [y for y in trial.wrong if y in given]
-    return Explanation(cause, step, words, scale == 1, explained, error)
+            predicted = {y: base[y] + amount * per_unit[y] for y in base}
+            yield predicted, guess.words.replace("{amount}", meaning), amount, 1
+    elif trial.reproduced(x, base[x]):
+        yield base, guess.words, 1, 1
+    elif cause != "sign" and not is_multiple:
+        meanings = [wording.constant(ratio(hand, base[x]), trial.sizes) for hand in hands]
+        for scale, meaning in filter(None, meanings):
+            yield base, f"{guess.words}, and d{x.label} is also {meaning}", 1, scale
