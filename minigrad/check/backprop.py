@@ -73,6 +73,8 @@ class _Check:
         size = sum(subject.own[path].size for path in self.paths)
         self._scale_inputs()
         trials = [self._trial(self._ordinary(seed)) for seed in range(6 if size < SMALL else 2)]
+        if any(map(_has_vanished, trials)):  # larger weights carry it through more sigmoids
+            trials += [self._trial(self._ordinary(seed, gain=5)) for seed in range(2)]
         lead = min(trials, key=_severity)
         if lead.wrong:
             first = lead.wrong[0].label
@@ -120,12 +122,12 @@ class _Check:
             except (IndexError, TypeError):  # they are indices
                 subject.X = X
 
-    def _ordinary(self, seed: int) -> Weights:
+    def _ordinary(self, seed: int, gain: float = 1.2) -> Weights:
         rng, own = np.random.default_rng(seed), self.subject.own
         weights = {}
         for path in self.paths:
             is_bias = names.kind(path) == "b"
-            scale = 0.5 if is_bias else 1.2 / max(own[path].shape, default=1) ** 0.5
+            scale = 0.5 if is_bias else gain / max(own[path].shape, default=1) ** 0.5
             weights[path] = (scale * rng.standard_normal(own[path].shape))[()]
         return weights
 
@@ -215,6 +217,12 @@ def _known_part(traced: Graph, path: str, gradient: np.ndarray, weights: Weights
     if path in traced.sampled and gradient.shape == weights[path].shape:
         gradient = gradient.ravel()[traced.sampled[path]]
     return np.array(gradient, float)
+
+
+def _has_vanished(trial: Trial) -> bool:
+    """Whether some matrix's gradient is too small to be read from an update."""
+    matrices = (x for x in trial.rows if x.is_leaf and min(x.shape, default=1) > 1)
+    return any(0 < norm(trial.rows[x].expected) < 1e3 * trial.doubt[x] < 1e-8 for x in matrices)
 
 
 def _first_wrong(trial: Trial) -> str | None:

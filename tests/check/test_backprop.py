@@ -75,6 +75,13 @@ def test_of_two_mistakes_the_one_nearest_the_loss_is_named(cause, near, far):
     assert check(near, far).cause == cause
 
 
+def test_a_mistake_behind_thirty_sigmoids_is_seen():
+    deep = "[*sizes[:2], *sizes[1:]]", "[2, *[8] * 30, 1]"
+    in_first_layer = "a * (1 - a)", "(a * (1 - a) if i > 1 else 1)"
+    assert mg.check_backprop(build(LISTS, deep), X, Y)
+    assert mg.check_backprop(build(LISTS, deep, in_first_layer), X, Y).cause == "missing-derivative"
+
+
 def test_zero_weights_hide_nothing():
     result = check(NO_DERIVATIVE, scale=0)
     assert result.cause == "missing-derivative" and "random weights" in str(result)
