@@ -4,6 +4,7 @@ import ast
 import re
 import subprocess
 import sys
+from importlib import import_module
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -41,12 +42,16 @@ def test_models_use_only_public_names():
     for path in (ROOT / "models").rglob("*.py"):
         for name in imported(path, ".".join(["minigrad", *path.relative_to(ROOT).parts[:-1]])):
             if name and name[0] != "models":
-                assert name[0] in ("nn", "optim") or name[0] not in ORDER, (path, name)
-                assert hasattr(minigrad, name[0]) and len(name) <= 2, (path, name)
+                if name[0] in ORDER:  # a wing's own exports, never the engine's or a file's
+                    assert name[0] != "engine" and len(name) <= 2, (path, name)
+                    wing = import_module(f"minigrad.{name[0]}")
+                    assert all(part in wing.__all__ for part in name[1:]), (path, name)
+                else:
+                    assert hasattr(minigrad, name[0]), (path, name)
 
 
 def test_importing_loads_numpy_and_nothing_else():
-    code = "import sys; before = set(sys.modules); import minigrad; print(*sys.modules.keys() - before)"
+    code = "import sys; old = set(sys.modules); import minigrad; print(*sys.modules.keys() - old)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert {name.split(".")[0] for name in loaded} - sys.stdlib_module_names == {
         "minigrad",

@@ -27,6 +27,10 @@ class Activation:
     slope_from_output: Curve | None = None
     axis: int | None = None  # softmax alone has one
 
+    @property
+    def with_article(self) -> str:
+        return f"{'an' if self.name == 'ELU' else 'a'} {self.name}"
+
     def backward(self, g: Data, a: Data, z: Data) -> Data:
         if self.axis is not None:
             return a * (g - np.sum(g * a, self.axis, keepdims=True))
@@ -67,10 +71,16 @@ SIGMOID = _smooth(
     "{a} * (1 - {a})",
 )
 TANH = _smooth("tanh", np.tanh, lambda a: 1 - a * a, "(1 - {a} ** 2)")
-SOFTPLUS = Activation("softplus", ops.softplus, ops.sigmoid, "sigmoid({z})")
+SOFTPLUS = _smooth("softplus", ops.softplus, lambda a: -np.expm1(-a), "(1 - np.exp(-{a}))")
+ELU = _smooth(
+    "ELU",
+    lambda z: np.where(z > 0, z, np.expm1(z)),
+    lambda a: np.where(a > 0, 1.0, a + 1),
+    "np.where({a} > 0, 1, {a} + 1)",
+)
 # In 1 / (1 + np.exp(-X @ W)) the minus sign is used up before the product.
 MIRRORED = replace(SIGMOID, function=lambda z: ops.sigmoid(-z))
-COMMON = (SIGMOID, TANH, leaky(0.0), leaky(0.01), leaky(0.1), leaky(0.2))
+COMMON = (SIGMOID, TANH, leaky(0.0), leaky(0.01), leaky(0.1), leaky(0.2), SOFTPLUS, ELU)
 OF_ROW = {ops.sigmoid: SIGMOID, ops.tanh: TANH, ops.softplus: SOFTPLUS}
 # Besides elementwise rows, what a softmax is made of.
 SPANNING = {ops.total, ops.largest, ops.logsumexp, ops.expand_dims, ops.reshape, ops.transpose}
@@ -137,6 +147,7 @@ def _recognised(x: Data, y: Data, closed: bool, z: Value, a: Value) -> Activatio
     if z.size == 1:  # one number could match by chance
         x, y = np.append(x, z.data), np.append(y, a.data)
     else:
+        candidates += [ELU]  # one positive number cannot tell it from a ReLU
         candidates += [softmax(axis) for axis in range(z.ndim) if z.shape[axis] > 1]
         if 0 <= (leak := y.flat[1] / x.flat[1]) < 0.9:
             candidates.append(leaky(round(abs(leak), 9), closed))

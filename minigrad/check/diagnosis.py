@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ..engine import Value, gradients, history, ops, overwritten, replay
+from ..engine import Value, check_loss, gradients, history, ops, overwritten, replay
 from ..engine.graph import data_of
 from ..engine.op import Data, quietly
 from ..engine.recording import RECORDING, setting
 from .comparison import norm
-from .hand import graph_of
 from .health import condition, idle_share
 from .network import LOSSES, Network, is_parameter
 from .table import Table
@@ -75,7 +74,8 @@ class Report(Table):
 def diagnose(loss: Value) -> Report:
     """Each layer's range and gradient size, and what is wrong with them. No `.grad` changes."""
     notes = []
-    if overwritten(graph_of(loss, "diagnose")) is not None:
+    check_loss(loss, "diagnose")
+    if overwritten(history(loss)) is not None:
         loss = replay(loss)[loss]
         notes.append("The parameters have changed since the forward pass, so it was run again.")
     nodes, spoilers = history(loss, constants=True), []

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..engine import Value, history
+from ..engine import Value, check_loss, history
 from ..engine.data import as_numbers
 from ..engine.graph import data_of
 from ..engine.op import dtype_of, quietly
@@ -19,24 +19,11 @@ from .table import listed
 from .trial import Trial
 
 
-def graph_of(loss: Any, caller: str) -> list[Value]:
-    """The nodes behind `loss`, or an error that says why it is no use as a loss."""
-    if not isinstance(loss, Value):
-        raise TypeError(f"{caller} needs the loss as a Value, got {type(loss).__name__}")
-    if loss.size != 1:
-        raise ValueError(
-            f"{caller} needs a loss of one element, got shape {loss.shape}. "
-            "Reduce it with .sum() or .mean()."
-        )
-    if not loss.requires_grad:
-        raise ValueError("the loss has no gradient: it was made under no_grad, or from constants")
-    return history(loss)
-
-
 @quietly
 def compare(loss: Value, hand: Mapping[Any, Any]) -> Comparison:
     """Check `hand`, which maps "dW1", "W1" or the Value itself to a gradient of `loss`."""
-    nodes = graph_of(loss, "compare")
+    check_loss(loss, "compare")
+    nodes = history(loss)
     if not isinstance(hand, Mapping):
         raise TypeError(f"hand is a dict such as {{'dW1': ...}}, got {type(hand).__name__}")
     if not hand:

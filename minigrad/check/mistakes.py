@@ -102,7 +102,7 @@ def another_derivative(step: Step) -> Iterator[Guess]:
     if f := step.activation:
         for other in COMMON:
             for slope in _slopes(other, step.target, step.node) if other.name != f.name else ():
-                words = f"uses the derivative of a {other.name} for that of the {f.name}"
+                words = f"uses the derivative of {other.with_article} for that of the {f.name}"
                 yield Guess(words, step.g * slope)
         yield Guess(f"uses the {f.name} itself in place of its derivative", step.g * step.node.data)
 
@@ -118,7 +118,9 @@ def one_derivative_too_many(step: Step) -> Iterator[Guess]:
         yield from (Guess(words, step.right * slope) for slope in _slopes(f, z, step.node))
     if is_output and (f or step.position is None):
         for other in COMMON:
-            words = f"is multiplied by the derivative of a {other.name} that is not in this layer"
+            words = (
+                f"is multiplied by the derivative of {other.with_article} that is not in this layer"
+            )
             for slope in _slopes(other, z, step.node) if not f or other.name != f.name else ():
                 yield Guess(words, step.right * slope)
 

@@ -155,6 +155,8 @@ class Network:
         self.sizes, self.averages = sizes(loss), averages(loss)
         self.sample_axis = _sample_axis(loss)
         self.nodes = history(self.loss)
+        # A part of an activation may look like one itself, and has been bypassed.
+        self.activations = {a: self.activations[a] for a in self.nodes if a in self.activations}
         self._name_layers()
         self.edges: dict[tuple[Value, int], Data] = {}
         self.gradients = gradients(self.loss, on_edge=self._record)

@@ -144,5 +144,7 @@ def steps_to(network: Network, x: Value) -> list[Step]:
         for position, parent in enumerate(node.inputs):
             if (node, position) in network.edges and parent in above:
                 above.add(node)
-                steps.append(Step(network, node, position))
+                # Nobody differentiates the two factors of W * W apart.
+                if sum(y is parent for y in node.inputs) == 1:
+                    steps.append(Step(network, node, position))
     return steps + [Step(network, y) for y in (*network.layers[-1:], network.loss) if y in above]

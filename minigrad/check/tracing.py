@@ -22,7 +22,7 @@ from .trial import LOOSE_TOLERANCE
 MOST_ELEMENTS = 48  # of one parameter, that central differences measure
 MOST_OUTPUTS = 10_000  # of the prediction, each of which takes two runs of the loss
 SINGLE_EPSILON = float(np.finfo(np.float32).eps)
-CURVES = [lambda z: z, f.sigmoid, f.tanh, f.relu, f.leaky_relu]
+CURVES = [lambda z: z, f.sigmoid, f.tanh, f.relu, f.leaky_relu, f.softplus]
 
 
 class _Data(np.ndarray):

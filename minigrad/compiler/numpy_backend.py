@@ -227,6 +227,8 @@ class _Writer:
             return [f"if isnan(np.vdot({out}, {out})):", f"    {out}[...] = {self._call(line)}"]
         if op is ops.cast:
             return [f"{out}[...] = {operands[0]}"]
+        if not is_ours(line):  # a result of another size must fail, not broadcast
+            return [f"{out}[...] = np.reshape({self._call(line)}, {line.shape})"]
         return [f"{out}[...] = {self._call(line)}"]
 
 

@@ -16,12 +16,14 @@ from ..engine import Value
 from ..engine.data import as_numbers
 from ..nn import Module
 from ..optim import Optimizer
+from .arguments import Arguments
 from .blame import refusal
 from .numpy_backend import NumpyExecutable
 from .program import CompileError, Executable, Program
 from .state import State
 from .surroundings import Surroundings
-from .tracing import Call, batch_of, traced_step
+from .tracing import Call
+from .vetting import vetted
 
 BACKENDS = ("auto", "native", "numpy")
 _MOST_PROGRAMS = 32  # kept for each step; every one holds its buffers
@@ -39,7 +41,7 @@ class _Variant:
     """The program for one combination of shapes and dtypes."""
 
     def __init__(self, call: Call, surroundings: Surroundings, backend: str) -> None:
-        traced = traced_step(call, surroundings)
+        traced = vetted(call, surroundings)
         self.backend, self.executable = _built(traced.program, backend)
         self.written, self.ticks = traced.written, traced.ticks
         self.counters = [(place, np.zeros(())) for place in traced.counters]
@@ -118,56 +120,32 @@ class CompiledStep:
                 raise refusal(f"{type(module).__name__} is for eager training only", None)
         self._surroundings = surroundings
 
-    def _prepare(self, given: tuple[Any, ...], rows: Any, with_loss: bool) -> tuple[_Variant, Any]:
-        """The program for this call, and each argument's array."""
+    def _variant(self, arguments: Arguments, rows: Any, with_loss: bool) -> _Variant:
+        """The program for this call."""
         if not self._surroundings.unchanged():
             self._start_afresh()
         state, counts = self._state, [self.optimizer.steps, *self.optimizer.counts]
         state.refresh()
-        key: list[Hashable] = [with_loss, None if rows is None else len(rows), state.signature]
-        key += map(counts.index, counts)
-        arrays: list[Any] = []
-        for x in given:
-            if (
-                type(x) is np.ndarray
-                and x.flags.carray
-                and x.dtype.isnative
-                and x.dtype.kind in "fiub"
-            ):
-                array = x
-            elif x is None or isinstance(x, int | str):
-                array = None
-            else:
-                array = self._as_array(x)
-                key.append(x.requires_grad if isinstance(x, Value) else None)
-            key.append(repr(x) if array is None else (array.shape, array.dtype))
-            arrays.append(array)
-        variant = self._variants.get(signature := tuple(key))
+        mode = with_loss, None if rows is None else len(rows)
+        key = (mode, state.signature, *map(counts.index, counts), *arguments.signature)
+        variant = self._variants.get(key)
         if variant is None:
-            call = Call(self.loss_fn, state, given, arrays, rows, with_loss)
+            call = Call(self.loss_fn, state, arguments, rows, with_loss)
             variant = _Variant(call, self._surroundings, self._wanted)
             self._look_around()  # the function's own side effects are no reason to trace again
             if len(self._variants) == _MOST_PROGRAMS:
                 del self._variants[next(iter(self._variants))]
-            self._variants[signature] = variant
+            self._variants[key] = variant
         self.backend, self.source = variant.backend, variant.executable.source
-        return variant, arrays
-
-    def _as_array(self, x: Any) -> np.ndarray:
-        if isinstance(x, Value):
-            if x.requires_grad and (x.inputs or x in set(self._state.parameters)):
-                raise refusal("an argument is data, so it cannot depend on a parameter", None)
-            x = x.data
-        array = as_numbers(x)
-        return np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
+        return variant
 
     def __call__(self, *arguments: Any) -> float:
         """Forward, backward and update. Returns the loss before the update."""
-        variant, arrays = self._prepare(arguments, None, True)
+        data = Arguments(arguments)
+        variant = self._variant(data, None, True)
         variant.one_rate[0] = self.optimizer.rate(self.optimizer.steps)
-        streams, data = (variant.one_loss, variant.one_rate), [x for x in arrays if x is not None]
-        if not variant.advance(self._state, 1, streams, data):
-            self._fail(arguments)
+        if not variant.advance(self._state, 1, (variant.one_loss, variant.one_rate), data.arrays):
+            self._fail(data, None)
         return variant.one_loss.item()
 
     def run(self, *arguments: Any, steps: int, losses: bool = True) -> Any:
@@ -190,19 +168,17 @@ class CompiledStep:
         losses = np.empty(steps if with_loss else 0)
         if not steps:
             return losses if with_loss else None
-        variant, arrays = self._prepare(given, None if batches is None else batches[0], with_loss)
-        data, start = [x for x in arrays if x is not None], 0
+        data, start = Arguments(given), 0
+        variant = self._variant(data, None if batches is None else batches[0], with_loss)
         with _interrupts_deferred() as allow_interrupt:
             while start < steps:
                 allow_interrupt()
                 end, began = min(steps, start + variant.pace), time.perf_counter()
                 streams = [losses[start:end], self._rates(end - start)]
                 streams += [] if batches is None else [batches[start:end]]
-                if not variant.advance(self._state, end - start, streams, data):
+                if not variant.advance(self._state, end - start, streams, data.arrays):
                     failed = start + variant.finished.item()
-                    self._fail(
-                        given if batches is None else batch_of(given, arrays, batches[failed])
-                    )
+                    self._fail(data, None if batches is None else batches[failed])
                 fitting = (end - start) * _SLICE / max(time.perf_counter() - began, 1e-6)
                 variant.pace = max(1, int(fitting))
                 start = end
@@ -214,9 +190,11 @@ class CompiledStep:
             return np.full(steps, optimizer.rate(first))
         return np.fromiter(map(optimizer.lr, range(first, first + steps)), float, steps)
 
-    def _fail(self, arguments: Any) -> None:
+    def _fail(self, data: Arguments, rows: Any) -> None:
         """Native code only reports that a check failed. The eager code says which, and why."""
-        self.loss_fn(*arguments)
+        self.loss_fn(
+            *(data.given if rows is None else data.replaced(data.batch(data.arrays, rows)))
+        )
         raise ValueError("the data failed a check in the compiled step")
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -8,10 +8,10 @@ from __future__ import annotations
 import sys
 import sysconfig
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from operator import is_
+from operator import is_, setitem
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -25,6 +25,9 @@ from .state import State
 
 _PLAIN = (int, float, str, bytes, type(None), np.generic, np.dtype)
 _OPTIMIZER_INPUTS = {"lr", "steps", "counts", "state", "_flat", "_layout"}
+_READ_BY_ANY_NAME = {"getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter"}
+_LOOK_UPS = "__getitem__", "__getattr__"
+_MOST_COUNTERS = 64  # a longer list or dict is data
 _MISSING = object()
 _CORE = Path(__file__).parents[1]
 _LIBRARIES = (
@@ -64,9 +67,10 @@ class Surroundings:
     def __init__(self, loss_fn: Any, state: State) -> None:
         roots = [loss_fn, state.model, state.optimizer]
         # The program reads these afresh.
+        self._optimizer = state.optimizer
         self._parameters = {id(p) for p in state.parameters}
         self._buffers = {(id(table), name) for table, name in state.entries}
-        self._names = {"forward", "__call__", "step", "update"}
+        self._names = {"forward", "step", "update", "__wrapped__", "pyfunc"}
         known = 0
         while known < len(self._names):  # code that is found late may name what was passed over
             known = len(self._names)
@@ -77,6 +81,8 @@ class Surroundings:
         self.modules: list[Module] = []
         self.generators: list[Any] = []
         self.arrays: list[tuple[Any, bytes]] = []
+        # How to get and to set each integer, and what it was: one of them may count calls.
+        self.integers: list[tuple[Callable[[], Any], Callable[[Any], None], int]] = []
         self._attributes: list[tuple[Any, str]] = []
         self._entries: list[tuple[dict[Any, Any], Any]] = []
         self._containers: list[Any] = []
@@ -96,7 +102,9 @@ class Surroundings:
             return x
         elif isinstance(x, list | set | deque | dict):
             self._containers += [x, x.values()] if isinstance(x, dict) else [x]
-            return list(x.values() if isinstance(x, dict) else x)
+            if isinstance(x, list | dict) and len(x) <= _MOST_COUNTERS:
+                self._note_integers(x, x if isinstance(x, dict) else range(len(x)))
+            return [*(x.values() if isinstance(x, dict) else x), *self._visit_instance(x)]
         elif type(x).__module__.startswith(("numpy.random", "random")):
             self.generators.append(x)
         elif isinstance(x, FunctionType):
@@ -113,15 +121,16 @@ class Surroundings:
             return self._watch_entries(vars(x), self._names) if _is_users_module(x.__name__) else ()
         elif isinstance(x, type):
             if _is_users_module(x.__module__):
-                named = self._names & vars(x).keys()
+                special = {name for name, f in vars(x).items() if name[:2] == "__" and callable(f)}
+                named = self._names & vars(x).keys() | special
                 plain = [name for name in named if not hasattr(vars(x)[name], "__get__")]
                 return *self._watch(x, plain), *(vars(x)[name] for name in named), *x.__bases__
         else:
-            return type(x), *self._visit_instance(x)
+            return self._visit_instance(x)
         return ()
 
     def _visit_function(self, function: FunctionType) -> list[Any]:
-        held = [function.__defaults__, function.__kwdefaults__]
+        held: list[Any] = [function.__defaults__, function.__kwdefaults__]
         for cell in function.__closure__ or ():
             with suppress(ValueError):  # a variable that has no value yet
                 held.append(cell.cell_contents)
@@ -129,29 +138,44 @@ class Surroundings:
         if is_users(function.__code__.co_filename) and _is_users_module(function.__module__):
             self._names.update(names := set(_names_in(function.__code__)))
             held += self._watch_entries(function.__globals__, names)
+            held += [sys.modules[name] for name in names if name in sys.modules]  # a local import
         return held
 
     def _visit_instance(self, x: Any) -> list[Any]:
-        members = getattr(x, "__dict__", {})
+        members, kind = getattr(x, "__dict__", {}), type(x)
+        if x is self._optimizer:
+            return [kind, *self._watch(x, members.keys() - _OPTIMIZER_INPUTS)]
         if isinstance(x, Module):
             self.modules.append(x)
-            self._containers += [members, members.values()]
-            return [members[name] for name in members if (id(members), name) not in self._buffers]
-        if isinstance(x, Optimizer):
-            return self._watch(x, members.keys() - _OPTIMIZER_INPUTS)
-        slots = {name for kind in type(x).__mro__ for name in getattr(kind, "__slots__", ())}
-        named = [name for name in self._names & slots if hasattr(x, name)]
-        # A name that the class supplies today may be set on the instance tomorrow.
-        names = {name for name in self._names if name in members or hasattr(type(x), name)}
-        return self._watch(x, named) + self._watch_entries(members, names, absent_too=True)
+        slots = {name for base in kind.__mro__ for name in getattr(base, "__slots__", ())}
+        names = {*members, *(name for name in slots if hasattr(x, name))}
+        # Its other attributes, such as a trainer's list of losses, change for other reasons.
+        by_any_name = self._names & _READ_BY_ANY_NAME or any(hasattr(kind, m) for m in _LOOK_UPS)
+        if not by_any_name and not isinstance(x, Module | Optimizer):
+            names &= self._names
+        if hasattr(x, "__dict__"):
+            self._containers.append(members)  # its keys: a new one may hide a default
+        entries = {name for name in names - slots if (id(members), name) not in self._buffers}
+        return [kind, *self._watch(x, names & slots), *self._watch_entries(members, entries)]
 
     def _watch(self, owner: Any, names: Iterable[str]) -> list[Any]:
         self._attributes += (pairs := [(owner, name) for name in names])
+        for pair in pairs:
+            if type(number := getattr(*pair)) is int:
+                self.integers.append((partial(getattr, *pair), partial(setattr, *pair), number))
         return [getattr(*pair) for pair in pairs]
 
-    def _watch_entries(self, table: Any, names: set[str], absent_too: bool = False) -> list[Any]:
-        self._entries += [(table, name) for name in names if absent_too or name in table]
-        return [table[name] for name in names if name in table]
+    def _watch_entries(self, table: Any, names: set[str]) -> list[Any]:
+        present = [name for name in names if name in table]
+        self._entries += [(table, name) for name in present]
+        self._note_integers(table, present)
+        return [table[name] for name in present]
+
+    def _note_integers(self, table: Any, keys: Iterable[Any]) -> None:
+        for key in keys:
+            if type(number := table[key]) is int:
+                get = partial(_item, table, key)
+                self.integers.append((get, partial(setitem, table, key), number))
 
     def _read(self) -> list[Any]:
         now = [getattr(owner, name, _MISSING) for owner, name in self._attributes]
@@ -166,8 +190,21 @@ class Surroundings:
         now, then = self._read(), self._then
         same = len(now) == len(then) and (all(map(is_, now, then)) or all(map(_equal, now, then)))
         for array, contents in self.arrays:
-            same = same and np.asarray(array).tobytes() == contents
+            same = same and _holds(np.asarray(array), contents)
         return same
+
+
+def _holds(array: np.ndarray, contents: bytes) -> bool:
+    # `startswith` compares with the array's memory where it lies, and == would need a copy.
+    direct = array.flags.c_contiguous and array.dtype.kind in "biuf" and array.size
+    return array.nbytes == len(contents) and contents.startswith(
+        array.data if direct else array.tobytes()
+    )
+
+
+def _item(table: Any, key: Any) -> Any:
+    with suppress(LookupError):
+        return table[key]
 
 
 def _equal(a: Any, b: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Running one ordinary eager step on symbols, and refusing what a program could not repeat."""
+"""Running one ordinary eager step on symbols."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ import numpy as np
 
 from ..engine import TABLE, Op, Value, history, ops
 from ..engine.op import Data, shape_of
-from ..engine.recording import RECORDING, setting
 from ..engine.value import node
+from ..optim import SGD, Adam
 from ..symbolic.tracer import Symbol, Trace, TraceError, example_of
-from .blame import Place, Randomness, current_place, place_of, refusal
+from .arguments import Arguments
+from .blame import Place, current_place, refusal
 from .program import Program
 from .state import State
-from .surroundings import Surroundings
 
 MOST_LINES = 200_000
 
@@ -53,6 +53,8 @@ class StepTrace(Trace):
             raise TraceError("a mask gives a shape that depends on the data. Use mg.where.")
         result = super().apply(op, operands)
         if isinstance(result, Symbol) and result not in self.places:
+            if not isinstance(result.example, np.ndarray | np.generic | int | float):
+                raise TraceError(f"{op.name} gives a {type(result.example).__name__}, not an array")
             self.places[result] = current_place()
         return result
 
@@ -78,10 +80,15 @@ class Call:
 
     loss_fn: Callable[..., Any]
     state: State
-    given: tuple[Any, ...]  # the arguments as the user passed them
-    arrays: list[np.ndarray | None]  # their numbers, or None for a setting such as a string
+    arguments: Arguments
     rows: np.ndarray | None  # one minibatch's row numbers
     with_loss: bool
+
+    @property
+    def has_own_optimizer(self) -> bool:
+        """Whether the update is known to trace faithfully, so that its numbers need no checking."""
+        optimizer = self.state.optimizer
+        return type(optimizer) in (SGD, Adam) and not {"step", "update"} & vars(optimizer).keys()
 
 
 @dataclass
@@ -90,70 +97,20 @@ class TracedStep:
     written: list[int]  # the places in the state that it updates
     counters: list[int]  # which of (steps, *counts) each of its last state inputs holds
     ticks: list[int]  # how far one step advances each of (steps, *counts)
+    examples: list[Any]  # of the loss and the state, to hold against an eager step's
     trace: StepTrace
 
 
-def traced_step(call: Call, surroundings: Surroundings) -> TracedStep:
-    """Trace twice: a function that draws or counts gives itself away by differing."""
-    for array, _ in surroundings.arrays:
-        if any(np.may_share_memory(np.asarray(array), held) for held in call.state.arrays):
-            raise refusal("it holds a parameter's array. Use the parameter, or a .copy().", None)
-    randomness = Randomness(surroundings.generators)
-    owners = [*surroundings.modules, call.state.optimizer]
-    with _attributes_restored(owners), setting(RECORDING, True):
-        try:
-            first = _trace(call)
-            if randomness.drawn():
-                place = randomness.place_of_draw(lambda: _trace(call))
-                raise refusal(f"it draws random numbers, {_FROZEN}", place)
-            second = _trace(call)
-        except TypeError as error:
-            if not isinstance(error, TraceError) and "Symbol" not in str(error):
-                _run_eagerly(call)  # an ordinary mistake is reported as itself
-            raise refusal(str(error), place_of(error)) from error
-    for a, b in _differences(first.program, second.program):
-        place = second.trace.places.get(b) or first.trace.places.get(a)
-        raise refusal(f"it uses random or changing numbers, {_FROZEN}", place)
-    for each in first, second:
-        each.trace.forget()
-    return first
-
-
-_FROZEN = "which would be frozen into the program. Pass them as an argument."
-
-
-def _run_eagerly(call: Call) -> None:
-    call.loss_fn(
-        *(call.given if call.rows is None else batch_of(call.given, call.arrays, call.rows))
-    )
-
-
-def batch_of(given: tuple[Any, ...], arrays: list[Any], rows: Any) -> list[Any]:
-    return [
-        x if array is None or not array.ndim else array[rows] for x, array in zip(given, arrays)
-    ]
-
-
 @contextmanager
-def _attributes_restored(owners: list[Any]) -> Iterator[None]:
-    saved = [(vars(owner), dict(vars(owner))) for owner in owners]
-    try:
-        yield
-    finally:
-        for attributes, before in saved:
-            attributes.clear()
-            attributes.update(before)
-
-
-@contextmanager
-def _standing_in(state: State, symbols: list[Symbol]) -> Iterator[None]:
-    """Put `symbols` in the places of the state, and everything back afterwards."""
+def standing_in(state: State, others: list[Any]) -> Iterator[None]:
+    """Put `others` in the places of the state, and everything back afterwards."""
     held, optimizer = state.read(), state.optimizer
     marks = [(p, p._grad, p._lent, p._written) for p in state.parameters]
     settings = optimizer.lr, optimizer.steps, optimizer.counts
     try:
-        for place, symbol in enumerate(symbols):
-            state.write(place, symbol)
+        optimizer.counts = list(optimizer.counts)
+        for place, data in enumerate(others):
+            state.write(place, data)
         for p in state.parameters:
             p.grad = None
         yield
@@ -166,8 +123,8 @@ def _standing_in(state: State, symbols: list[Symbol]) -> Iterator[None]:
         vars(optimizer).pop("rate", None)
 
 
-def _trace(call: Call) -> TracedStep:
-    trace, state = StepTrace(), call.state
+def traced(call: Call) -> TracedStep:
+    trace, state, arguments = StepTrace(), call.state, call.arguments
     optimizer: Any = state.optimizer  # its numbers are about to be symbols
     rate = trace.input(optimizer.rate(optimizer.steps), "lr")
     held = [trace.input(array, name) for array, name in zip(state.arrays, state.names)]
@@ -176,25 +133,27 @@ def _trace(call: Call) -> TracedStep:
     counters = {count: trace.input(float(count), "count") for count in dict.fromkeys(counts)}
     rows = None if call.rows is None else trace.input(call.rows, "rows")
     names = iter(getattr(getattr(call.loss_fn, "__code__", None), "co_varnames", ()))
-    inputs = [x if x is None else trace.input(x, next(names, "x")) for x in call.arrays]
-    if rows is None:
-        passed = [x if symbol is None else symbol for x, symbol in zip(call.given, inputs)]
-    else:
-        passed = batch_of(call.given, inputs, rows)
-    for i, x in enumerate(call.given):
+    inputs = [trace.input(array, next(names, "x")) for array in arguments.arrays]
+    leaves = list(inputs) if rows is None else arguments.batch(inputs, rows)
+    for i, x in enumerate(arguments.leaves):
         if isinstance(x, Value):
-            passed[i] = node(passed[i], None, (), x.requires_grad)
+            leaves[i] = node(leaves[i], None, (), x.requires_grad)
 
-    with _standing_in(state, held):
+    with standing_in(state, held):
         optimizer.steps, *optimizer.counts = (counters[count] for count in counts)
         vars(optimizer)["rate"] = lambda step: rate
         if not callable(optimizer.lr):
             optimizer.lr = rate
-        loss = _checked_loss(call, passed)
+        lr, start = optimizer.lr, Value(0.0)._born
+        loss = loss_of(call, leaves)
+        _check_sources(call, loss, leaves, start)
+        before = state.read()
         loss.backward()
-        trace.shapes_only = True  # an update checks nothing, and its examples would fill memory
+        trace.shapes_only = call.has_own_optimizer  # an update's examples would fill memory
         optimizer.step()
         after, counted = state.read(), [optimizer.steps, *optimizer.counts]
+        if optimizer.lr is not lr:
+            raise TraceError("it assigns the optimizer's lr. Give the optimizer a schedule.")
     trace.closed = "it keeps a result from one call to the next. Only parameters can carry over."
 
     written = [place for place, symbol in enumerate(held) if after[place] is not symbol]
@@ -211,32 +170,36 @@ def _trace(call: Call) -> TracedStep:
     program = Program(
         streams=[rate] if rows is None else [rate, rows],
         state=[*held, *counters.values()],
-        arguments=[symbol for symbol in inputs if symbol is not None],
+        arguments=inputs,
         lines=lines,
         updates=updates,
         loss=result,
     )
     ticks = [int(example_of(new)) - old for old, new in zip(counts, counted)]
-    return TracedStep(program, written, [counts.index(n) for n in counters], ticks, trace)
+    examples = [example_of(x) for x in (loss.data, *(before if trace.shapes_only else after))]
+    return TracedStep(program, written, list(map(counts.index, counters)), ticks, examples, trace)
 
 
 def _has_traced_key(line: Symbol) -> bool:
     return any(isinstance(part, Symbol) for part in line.inputs[1:])
 
 
-def _checked_loss(call: Call, passed: list[Any]) -> Value:
-    start = Value(0.0)._born
-    loss = call.loss_fn(*passed)
+def loss_of(call: Call, leaves: list[Any]) -> Value:
+    loss = call.loss_fn(*call.arguments.replaced(leaves))
     if not isinstance(loss, Value) or loss.size != 1:
         got = f"shape {loss.shape}" if isinstance(loss, Value) else type(loss).__name__
         raise ValueError(f"the loss function must return a Value with one element, got {got}")
-    known = {*call.state.parameters, *(x for x in passed if isinstance(x, Value))}
+    return loss
+
+
+def _check_sources(call: Call, loss: Value, leaves: list[Any], start: int) -> None:
+    """Whatever takes a gradient must be a parameter or an argument, or be made after `start`."""
+    known = {*call.state.parameters, *(x for x in leaves if isinstance(x, Value))}
     for outsider in history(loss):
         if outsider._born < start and outsider.requires_grad and outsider not in known:
-            _blame_outsider(outsider, lambda: call.loss_fn(*passed))
+            _blame_outsider(outsider, lambda: loss_of(call, leaves))
     if loss.requires_grad and not isinstance(loss.data, Symbol):
         raise refusal("the loss depends on no parameter", None)
-    return loss
 
 
 def _blame_outsider(outsider: Value, function: Callable[[], object]) -> None:
@@ -252,23 +215,3 @@ def _blame_outsider(outsider: Value, function: Callable[[], object]) -> None:
     finally:
         outsider._data = data
     raise TraceError(trap.closed)
-
-
-def _differences(first: Program, second: Program) -> Iterator[tuple[Any, Any]]:
-    """The pairs of lines at which two programs part ways."""
-    twin = dict(zip(first.inputs, second.inputs))
-
-    def same(a: Any, b: Any) -> bool:
-        if isinstance(a, Symbol) or isinstance(b, Symbol):
-            return isinstance(a, Symbol) and twin.get(a) is b
-        if isinstance(a, np.ndarray):
-            return np.array_equal(a, b, equal_nan=True)
-        return repr(a) == repr(b)
-
-    for a, b in zip(first.lines, second.lines):
-        twin[a] = b
-        alike = a.op and b.op and a.op.name == b.op.name and len(a.inputs) == len(b.inputs)
-        if not alike or not all(map(same, a.inputs, b.inputs)):
-            yield a, b
-    if len(first.lines) != len(second.lines):
-        yield None, None

@@ -1,7 +1,7 @@
 """The autograd engine. Read it in this order: op, ops, graph, value, functional."""
 
 from .custom import define_op
-from .functional import grad, hessian, jacobian, value_and_grad
+from .functional import check_loss, grad, hessian, jacobian, value_and_grad
 from .graph import gradients, history, overwritten, sweep
 from .op import TABLE, Op
 from .recording import no_grad
@@ -12,6 +12,7 @@ __all__ = [
     "TABLE",
     "Op",
     "Value",
+    "check_loss",
     "define_op",
     "grad",
     "gradients",

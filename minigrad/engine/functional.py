@@ -152,3 +152,19 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
 def hessian(f: Function, argnums: Argnums = 0) -> Function:
     """A function that gives `f`'s second derivatives, shaped (*result, *argument, *argument)."""
     return jacobian(jacobian(f, argnums), argnums)
+
+
+def check_loss(loss: Any, caller: str) -> None:
+    """Refuse what has no backward pass of its own."""
+    if not isinstance(loss, Value):
+        raise TypeError(f"{caller} takes a loss as a Value, but got {type(loss).__name__}")
+    if loss.size != 1:
+        raise ValueError(
+            f"{caller} needs a scalar loss, of one element, got shape {loss.shape}. "
+            "Reduce it first with .sum() or .mean()."
+        )
+    if not loss.requires_grad:
+        raise ValueError(
+            f"{caller} got a Value with no gradient to give: it was made under no_grad, "
+            "or only from constants and from Values with requires_grad=False"
+        )

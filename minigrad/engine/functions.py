@@ -91,7 +91,7 @@ def _checked(axis: Any, x: Data) -> Axis:
 
 def _reduction(op: Op, summary: str) -> Callable[..., Data]:
     def function(x: Data, axis: Axis = None, keepdims: bool = False) -> Data:
-        x = operand(x)
+        x = operand(x) if op.composite else _movable(x)
         return _run(op, x, _checked(axis, x), bool(keepdims))
 
     function.__name__ = function.__qualname__ = op.name
@@ -130,7 +130,7 @@ def log_softmax(x: Data, axis: Axis = -1) -> Data:
 
 
 def _movable(x: Any) -> Data:
-    """Moving elements needs no floats, so a traced array of labels stays integer."""
+    """Moving or picking elements needs no floats, so a traced array of labels stays integer."""
     return x if isinstance(x, Traced) else as_data(x)
 
 

@@ -44,6 +44,13 @@ def _hstack(tup: list[Data]) -> Data:
     return f.concatenate(parts, 0 if parts[0].ndim == 1 else 1)
 
 
+def _logaddexp(a: Data, b: Data) -> Data:
+    for zero, x in (a, b), (b, a):
+        if isinstance(zero, int | float) and zero == 0:
+            return f.softplus(x)
+    return f.logsumexp(f.stack(_broadcast(a, b)), 0)
+
+
 def _take(a: Data, indices: Data, axis: int | None = None) -> Data:
     if axis is None:
         return f.flatten(a)[indices]
@@ -68,7 +75,8 @@ SPELLINGS: dict[Any, Callable[..., Data]] = {
     np.exp2: lambda x: 2**x,
     np.log2: lambda x: f.log(x) / math.log(2),
     np.log10: lambda x: f.log(x) / math.log(10),
-    np.logaddexp: lambda a, b: f.logsumexp(f.stack(_broadcast(a, b)), 0),
+    np.expm1: lambda x: f.tanh(x / 2) * (f.exp(x) + 1),  # e^x - 1, with no cancellation near 0
+    np.logaddexp: _logaddexp,
     np.sum: _reducing(f.sum),
     np.mean: _reducing(f.mean),
     np.average: _reducing(f.mean),

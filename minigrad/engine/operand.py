@@ -29,6 +29,8 @@ def _equality(op: Op) -> Callable[[Any, Any], Any]:
 
 
 def _key_part(part: Any) -> Any:
+    if isinstance(part, np.ndarray):  # copied, as a loop may refill it before the backward pass
+        return np.asarray(part) if part.dtype == np.bool_ else np.array(part)
     if not isinstance(part, list | tuple | range) and not hasattr(part, "to_numpy"):
         return part
     return np.asarray(part) if len(part) else np.zeros(0, int)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import wraps
+from inspect import isgeneratorfunction
 from typing import Any
 
 RECORDING = ContextVar("recording", default=True)
@@ -19,7 +21,35 @@ def setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
         variable.reset(token)
 
 
-def no_grad(function: Any = None) -> Any:
+class no_grad:
     """Record nothing inside `with no_grad():`, or in a function decorated with `@no_grad()`."""
-    context = setting(RECORDING, False)
-    return context if function is None else context(function)
+
+    def __new__(cls, function: Any = None) -> Any:
+        context = super().__new__(cls)
+        return context if function is None else context(function)
+
+    def __init__(self) -> None:
+        self._before: list[bool] = []
+
+    def __enter__(self) -> None:
+        self._before.append(RECORDING.get())
+        RECORDING.set(False)
+
+    def __exit__(self, *error: object) -> None:
+        RECORDING.set(self._before.pop())
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **named: Any) -> Any:
+            with no_grad():
+                return function(*args, **named)
+
+        def iterate(*args: Any, **named: Any) -> Any:
+            resume, sent = no_grad()(function(*args, **named).send), None
+            while True:
+                try:
+                    item = resume(sent)
+                except StopIteration as end:
+                    return end.value
+                sent = yield item
+
+        return wraps(function)(iterate if isgeneratorfunction(function) else call)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 import weakref
 from collections.abc import Callable
 from functools import partial
@@ -47,6 +48,18 @@ def _scalar_operators(op: Op) -> tuple[Callable[[Any, Data], Any], Callable[[Any
         return self._apply(op, (self, other))
 
     return method, lambda self, other: self._apply(op, (other, self))
+
+
+def _in_place(function: Callable[[Any, Any], Any], sign: str) -> Callable[[Any, Data], Any]:
+    """`total += x` makes a new Value. PyTorch's way to update a parameter would so do nothing."""
+
+    def method(self: Value, other: Data) -> Any:
+        is_parameter = self.op is None and self.requires_grad
+        if is_parameter and not RECORDING.get() and (sign == "-=" or not isinstance(other, Value)):
+            raise TypeError(f"`p {sign} step` would leave p as it was: write `p.data {sign} step`")
+        return function(self, other)
+
+    return method
 
 
 class Value(Node, Operand):
@@ -99,12 +112,8 @@ class Value(Node, Operand):
     __sub__, __rsub__ = _scalar_operators(ops.subtract)
     __mul__, __rmul__ = _scalar_operators(ops.multiply)
 
-    def __isub__(self, other: Data) -> Any:
-        if self.op is None and self.requires_grad and not RECORDING.get():
-            raise TypeError(
-                "`p -= step` makes a new Value and leaves p as it was: write `p.data -= step`"
-            )
-        return self - other
+    __iadd__, __isub__ = _in_place(operator.add, "+="), _in_place(operator.sub, "-=")
+    __imul__, __itruediv__ = _in_place(operator.mul, "*="), _in_place(operator.truediv, "/=")
 
     def astype(self, dtype: Any) -> Any:
         """The same numbers as float32 or float64. The gradient flows through."""

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from .. import nn
-from ..engine import Value, gradients, history, replay
+from ..engine import Value, check_loss, gradients, history, replay
 from ..engine.data import as_data
 from ..engine.graph import data_of, overwritten
 from ..engine.op import Data
 from ..engine.recording import RECORDING, setting
-from ..symbolic.derivation import check_loss
 from .diagram import LAYERS
 
 Loss = Value | Callable[[Value], Value] | None

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from ..engine import Value, gradients, ops
+from ..engine import Value, check_loss, gradients, ops
 from ..engine.graph import data_of, fitted, ones_like
 from ..engine.op import Data, quietly
 from ..nn import rows
-from ..symbolic.derivation import check_loss
 from . import style
 from .captions import Box, Share, beside, chain_rule, fixed, numbers, stacked, words
 from .diagram import Diagram

@@ -32,9 +32,9 @@ def between(axis: int) -> Op:
 @cache
 def _spelled(op: Op) -> Op:
     """A NumPy function from outside the table, which code given to `define_op` may call."""
-    if getattr(np, op.name, None) is not op.forward:
-        raise TraceError(f"{op.name} is not one of NumPy's functions")
-    inputs = "({0}, {1})" if getattr(op.forward, "nin", 2) > 1 else "({0})"
+    if not isinstance(op.forward, np.ufunc) or getattr(np, op.name, None) is not op.forward:
+        raise TraceError(f"{op.name} is not one of NumPy's elementwise functions")
+    inputs = "({0}, {1})" if op.forward.nin > 1 else "({0})"
     name = op.name.replace("_", "")
     return replace(op, code=f"np.{op.name}{inputs}", latex=rf"\operatorname{{{{{name}}}}}{inputs}")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any
 
-from ..engine import Value
+from ..engine import Value, check_loss
 from . import code, latex
 from .listing import Line, Listing
 
@@ -72,19 +72,3 @@ def derive(loss: Value) -> Derivation:
     """Write out the forward and backward pass of `loss`, with its labels as the variables."""
     check_loss(loss, "derive")
     return Derivation(Listing(loss, code.RESERVED))
-
-
-def check_loss(loss: Any, caller: str) -> None:
-    """Refuse what has no backward pass of its own."""
-    if not isinstance(loss, Value):
-        raise TypeError(f"{caller} takes a loss, which is a Value, but got {type(loss).__name__}")
-    if loss.size != 1:
-        raise ValueError(
-            f"{caller} needs a scalar loss, got shape {loss.shape}. "
-            "Reduce it first with .sum() or .mean()."
-        )
-    if not loss.requires_grad:
-        raise ValueError(
-            f"{caller} got a Value with no gradient to give: it was made under no_grad, "
-            "or only from constants and from Values with requires_grad=False"
-        )

@@ -7,7 +7,7 @@ symbols, each an operation on earlier symbols, constants and settings.
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
-from functools import cache
+from functools import cache, partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -18,6 +18,9 @@ from ..engine.numpy_dispatch import SPELLINGS
 from ..engine.op import Data, quietly, shape_of
 from ..engine.operand import Operand
 from .identities import simplified
+
+_SETTINGS = {type(None), bool, int, float, str, tuple}
+_SHAPED_BY_DATA = {np.unique, np.nonzero, np.flatnonzero, np.argwhere, np.bincount, np.where}
 
 
 class TraceError(TypeError):
@@ -74,15 +77,37 @@ class Symbol(Operand):
         return _without_rules(ufunc)(*args)  # data takes no gradient, so it needs no rule
 
     def __array_function__(self, function: Any, types: Any, args: Any, named: Any) -> Any:
-        if function in (np.argmax, np.argmin):
-            return getattr(args[0], function.__name__)(*args[1:], **named)
-        return super().__array_function__(function, types, args, named)
+        if any(issubclass(kind, Value) for kind in types):
+            return super().__array_function__(function, types, args, named)
+        # On data alone NumPy's own rules hold, so that labels stay integers.
+        if function is np.where and len(args) == 3:
+            mask = args[0] if np.asarray(example_of(args[0])).dtype == bool else args[0] != 0
+            return ops.where(mask, *args[1:])
+        if function is np.clip and args[0] is self:
+            return self.clip(*args[1:], **named)
+        if function in SPELLINGS and function is not np.where:
+            return super().__array_function__(function, types, args, named)
+        if not all(type(x) in _SETTINGS for x in named.values()):
+            raise TraceError(f"np.{function.__name__} can be traced only with plain keywords")
+        return _without_rules(function, *named.items())(*args)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("all", "any", "argsort", "cumsum", "prod", "round", "swapaxes", "take"):
+            raise AttributeError(f"traced data has no attribute {name!r}")
+        return partial(getattr(np, name), self)
+
+    def clip(self, a_min: Data = None, a_max: Data = None, **bounds: Data) -> Data:  # type: ignore[override]
+        low, high = bounds.get("min", a_min), bounds.get("max", a_max)
+        if self.dtype.kind == "f":
+            return super().clip(low, high)
+        raised = self if low is None else ops.maximum(self, low)
+        return raised if high is None else ops.minimum(raised, high)
 
     def argmax(self, axis: int | None = None) -> Data:
-        return _without_rules(np.argmax)(self, axis)
+        return np.argmax(self, axis)
 
     def argmin(self, axis: int | None = None) -> Data:
-        return _without_rules(np.argmin)(self, axis)
+        return np.argmin(self, axis)
 
     def __mod__(self, other: Data) -> Data:
         return np.remainder(self, other)
@@ -106,7 +131,10 @@ class Symbol(Operand):
         self._refuse("using traced data as a Python integer")
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
-        self._refuse("turning traced data into a NumPy array")
+        raise TraceError(
+            "traced data cannot become a NumPy array, or index one. To look things up in a table, "
+            "make the table a buffer of the model, or a Value with requires_grad=False."
+        )
 
     def __format__(self, spec: str) -> str:
         return self._refuse("printing a number") if spec else repr(self)
@@ -117,8 +145,10 @@ class Symbol(Operand):
 
 
 @cache
-def _without_rules(function: Any) -> Op:
-    return Op(function.__name__, function)
+def _without_rules(function: Any, *named: tuple[str, Any]) -> Op:
+    if function in _SHAPED_BY_DATA:
+        raise TraceError(f"the shape of np.{function.__name__}'s result depends on the data")
+    return Op(function.__name__, partial(function, **dict(named)) if named else function)
 
 
 def example_of(x: Any) -> Any:

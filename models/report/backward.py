@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
+
 import numpy as np
 
 import minigrad as mg
-from minigrad.engine import gradients
 
 from ..lesson import Lesson, by_hand
 from .markup import data_url, math, table, tag
@@ -67,9 +68,14 @@ SLOPES = {
 
 
 def steps(lesson: Lesson) -> str:
-    net, X, Y = lesson.net, lesson.X, lesson.Y
+    net, X, Y = copy.deepcopy(lesson.net), lesson.X, lesson.Y
     loss, m = net.loss(X, Y), Y.shape[1]
-    autograd = {value.label: gradient for value, gradient in gradients(loss).items()}
+    net.net.zero_grad()
+    loss.backward()
+    values = [loss]
+    for value in values:
+        values += [x for x in value.inputs if isinstance(x, mg.Value)]
+    autograd = {value.label: value.grad for value in values}
     hand, derived = by_hand(net).backprop(X, Y), mg.derive(loss).formulas
 
     def comparison(name: str) -> str:

@@ -252,3 +252,44 @@ def test_bad_arguments():
         mg.check_backprop(HandPerceptron, X, Y)
     with pytest.raises(TypeError, match="mg.compare"):
         mg.check_backprop(TwoLayerPerceptron(), X, Y)
+
+
+class Smooth:
+    """One hidden layer with an L2 penalty, whose activation and slope the test supplies."""
+
+    def __init__(self, curve, slope, penalised=True):
+        self.W1, self.W2 = np.full((2, 3), 0.1), np.full((3, 1), 0.1)
+        self.curve, self.slope, self.penalised = curve, slope, penalised
+
+    def forward(self, X):
+        self.Z = X @ self.W1
+        self.A = self.curve(self.Z)
+        return self.A @ self.W2
+
+    def compute_loss(self, prediction, Y):
+        return 0.5 * np.sum((prediction - Y) ** 2) + 0.05 * np.sum(self.W2 * self.W2)
+
+    def backward(self, X, Y):
+        error = self.forward(X) - Y
+        dW2 = self.A.T @ error + 0.1 * self.W2 * self.penalised
+        return {"dW2": dW2, "dW1": X.T @ (error @ self.W2.T * self.slope(self.Z, self.A))}
+
+
+@pytest.mark.parametrize(
+    ("curve", "from_output"),
+    [
+        (lambda z: np.where(z > 0, z, np.expm1(z)), lambda a: np.where(a > 0, 1, a + 1)),
+        (lambda z: np.logaddexp(0, z), lambda a: 1 - np.exp(-a)),
+    ],
+    ids=["elu", "softplus"],
+)
+def test_smooth_relatives_of_relu_and_a_forgotten_penalty(curve, from_output):
+    rng = np.random.default_rng(0)
+    data = rng.standard_normal((5, 2)), rng.standard_normal((5, 1))
+    for net, cause in [
+        (Smooth(curve, lambda z, a: from_output(a)), None),
+        (Smooth(curve, lambda z, a: from_output(z)), "derivative-argument"),
+        (Smooth(curve, lambda z, a: z > 0), "wrong-derivative"),
+        (Smooth(curve, lambda z, a: from_output(a), penalised=False), "unexplained"),
+    ]:
+        assert mg.check_backprop(net, *data).cause == cause

@@ -107,6 +107,12 @@ EXPRESSIONS = {
     "a derivative in the loss": lambda W, X, i: mg.grad(lambda x: (x @ W.T).tanh().sum())(
         Value(X, requires_grad=False)
     ),
+    "several constant masks": lambda W, X, i: mg.stack(
+        [W[np.arange(19) % k == 0].mean() * k for k in range(2, 9)]
+    ),
+    "labels that stay integers": lambda W, X, i: (
+        W[np.where(i > 9, 0, i)] + W[np.clip(i, 2, 5)] + W[i.max()]
+    ),
     "ties": lambda W, X, i: mg.maximum(W, W[0]).max(0) + mg.stack([W, W]).min((0, 1)),
     "a long sum": lambda W, X, i: (W.reshape(-1, 1) * X.reshape(-1)).mean(),
 }

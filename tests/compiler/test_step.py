@@ -5,6 +5,7 @@ import copy
 import inspect
 import random
 import threading
+from collections import UserDict
 from types import SimpleNamespace
 
 import numpy as np
@@ -146,14 +147,20 @@ def test_numbers_and_arrays_that_the_function_reads(backend, monkeypatch):
 
 
 def test_it_traces_only_when_it_must(backend):
-    traced = []
-    twins = make(backend, lambda m, X, Y: traced.append(1) or classify(m, X, Y))
+    traced = 0
+
+    def counting(model, X, Y):
+        nonlocal traced
+        traced += 1
+        return classify(model, X, Y)
+
+    twins = make(backend, counting)
     twins.step(X, Y), twins.step(X[:2], Y[:2])
-    before = len(traced)
+    before = traced
     twins.optimizer.lr = 0.3
     assign_weights(twins.model, None)
     twins.step(-X, Y), twins.step.run(X[:2], Y[:2], steps=3)
-    assert len(traced) == before
+    assert traced == before > 0
 
 
 def test_scalar_parameters(backend):
@@ -286,6 +293,12 @@ def keeps_a_running_mean(model, X):
     return model(X).sum()
 
 
+def warms_up(model, X):
+    model.layers[0].calls += 1
+    scale = 1.0 if model.layers[0].calls > 100 else 0.1  # here
+    return model(X).sum() * scale
+
+
 @pytest.mark.parametrize(
     ("loss", "reason"),
     [
@@ -298,17 +311,20 @@ def keeps_a_running_mean(model, X):
         (rarely_flips, "random"),
         (draws_globally, "random"),
         (counts_its_calls, "changing"),
+        (warms_up, "count of its calls"),
         (keeps_a_running_mean, "from one call to the next"),
     ],
 )
 def test_refusals_point_at_the_line_and_change_nothing(loss, reason):
     twins, generator = make("auto", loss), RNG.bit_generator.state
+    twins.model[0].calls = 0
     with pytest.raises(mg.CompileError, match=reason) as caught:
         twins.step(X)
     lines, first = inspect.getsourcelines(loss)
     line = first + next(i for i, text in enumerate(lines) if "# here" in text)
     assert f'"{__file__}", line {line}\n' in str(caught.value)
     assert RNG.bit_generator.state == generator
+    assert twins.model[0].calls == 0
     assert vars(twins.model).keys() == vars(twins.eager_model).keys()
     twins.assert_same_state()
 
@@ -318,6 +334,58 @@ def test_eager_only_layers_are_refused(layer):
     model = nn.Sequential(nn.Linear(3, 2), layer)
     with pytest.raises(mg.CompileError, match=f"{type(layer).__name__} is for eager training"):
         mg.compile(lambda X: model(X).sum(), model, optim.SGD(model.parameters(), 0.1))
+
+
+def centres_in_place(model, X):
+    centred = X.copy()
+    same = centred
+    same -= X.mean(0)
+    return model(centred).sum()
+
+
+class EditsInPlace(optim.SGD):
+    def step(self):
+        for p in self.params:
+            weights = p.data
+            weights -= self.lr * p.grad
+
+
+class DecaysItself(optim.SGD):
+    def step(self):
+        super().step()
+        self.lr *= 0.5
+
+
+@pytest.mark.parametrize(
+    ("loss", "data", "kind", "reason"),
+    [
+        (centres_in_place, X, optim.SGD, "gives the loss another value"),
+        (lambda m, X: m(X / X.std()).sum(), pd.DataFrame(X), optim.SGD, "not as a list or a table"),
+        (lambda m, X: m(X).sum(), X, EditsInPlace, "gives weight another value"),
+        (lambda m, X: m(X).sum(), X, DecaysItself, "assigns the optimizer's lr"),
+    ],
+)
+def test_what_a_trace_would_get_wrong_is_refused(loss, data, kind, reason):
+    model = nn.Linear(3, 2, seed=0)
+    twins = Twins(loss, model, kind(model.parameters(), 0.1), "auto")
+    with pytest.raises(mg.CompileError, match=reason):
+        twins.step(data)
+    twins.assert_same_state()
+    assert twins.optimizer.lr == 0.1
+
+
+def test_settings_that_are_read_by_a_computed_name():
+    config, table = SimpleNamespace(), UserDict(scale=1.0)
+    twins = make("numpy", lambda m: m(X).sum() * getattr(config, "late", 1.0) * table["scale"])
+    for change in lambda: setattr(config, "late", 2.0), lambda: table.update(scale=3.0):
+        twins.check()
+        change()
+    twins.check()
+
+
+def test_batches_as_tuples_and_dicts(backend):
+    make(backend, lambda m, batch: classify(m, *batch)).check((X, Y), steps=2)
+    make(backend, lambda m, batch: classify(m, **batch)).check({"Y": Y, "X": X}, steps=2)
 
 
 def test_an_alias_of_a_parameters_array_is_refused():

@@ -109,3 +109,14 @@ def test_a_defined_operation_takes_settings():
 def test_a_faulty_rule_is_named(rule, error, message):
     with pytest.raises(error, match=message):
         differentiate(mg.define_op("twice", lambda x: 2 * x, rule), [1, 2])
+
+
+def test_no_grad_covers_a_generator_and_not_its_caller():
+    x = Value(1.0)
+
+    @mg.no_grad()
+    def doubles():
+        yield 2 * x
+        yield 4 * x
+
+    assert [(y.requires_grad, (3 * x).requires_grad) for y in doubles()] == [(False, True)] * 2

@@ -16,7 +16,7 @@ CODE = """
 np.exp(x) + np.log(x) + np.log1p(x) + np.sqrt(x) + np.sin(x) * np.cos(x) + np.tanh(x)
 np.add(x, 1) * np.subtract(2, x) + np.multiply(x, x) + np.divide(1, x) + np.negative(x)
 np.power(x, 3) + np.float_power(2, x) + np.square(x) + np.reciprocal(x) + np.positive(x)
-np.exp2(x) + np.log2(x) + np.log10(x) + np.logaddexp(0, x) + np.logaddexp(x, x[0])
+np.expm1(x) + np.exp2(x) + np.log2(x) + np.log10(x) + np.logaddexp(0, x) + np.logaddexp(x, x[0])
 np.abs(x - 1) + np.fabs(x - 1) + np.sign(x - 1) * x
 np.maximum(1, x) + np.minimum(x, 1) + np.where(x > 1, x, 0)
 np.clip(x, 0.4, 1.3) + np.clip(x, a_min=None, a_max=1) + x.clip(min=1) + x.clip(0.4, max=1)
@@ -64,3 +64,8 @@ def test_numpy_code_runs_unchanged(line):
 def test_every_spelling_is_tried():
     names = {function.__name__.replace("absolute", "abs") for function in SPELLINGS}
     assert not {name for name in names if f"np.{name}(" not in CODE}
+
+
+def test_expm1_keeps_its_digits_near_zero():
+    x = np.array([-800, -1, -1e-12, 0, 1e-12, 3])
+    np.testing.assert_allclose(np.expm1(Value(x)).data, np.expm1(x), rtol=1e-14)

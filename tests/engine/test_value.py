@@ -171,3 +171,20 @@ def test_a_named_operation_is_a_method_and_a_function_that_takes_plain_data(name
 
 def test_a_series_on_the_left_stays_in_the_graph():
     assert differentiate(lambda x: pd.Series([3, 4]) * x, [1, 2])[1].tolist() == [3, 4]
+
+
+def test_an_index_array_is_read_when_it_is_used():
+    x, rows = Value([1.0, 2.0]), np.array([0, 0]).view(np.recarray)
+    total = x[rows].sum()
+    rows[:] = 1
+    total.backward()
+    assert x.grad.tolist() == [2, 0]
+
+
+def test_an_update_that_would_miss_its_parameter_is_refused():
+    p, total = Value([1.0]), Value(0.0)
+    with mg.no_grad():
+        total += p.sum()
+        with pytest.raises(TypeError, match=r"p\.data \+= step"):
+            p += -0.1 * p.grad
+    assert total.data == 1

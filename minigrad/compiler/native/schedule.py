@@ -34,7 +34,7 @@ class Schedule:
         self.layouts: dict[Symbol, list[View]] = defaultdict(list)
         self.fused: dict[Symbol, tuple[Fused, int]] = {}
         self.wanted = _wanted_axes(program)
-        self._constants: dict[Any, View] = {}
+        self._constants: dict[Any, tuple[View, Any]] = {}
 
     def add(self, kernel: Kernel, *results: View) -> int:
         stages = self.stages[self.fixed]
@@ -54,8 +54,8 @@ class Schedule:
         if not isinstance(x, Symbol):
             key = id(x) if isinstance(x, np.ndarray) else repr(x)
             if key not in self._constants:
-                self._constants[key] = self.constant(x)
-            return self._constants[key]
+                self._constants[key] = self.constant(x), x  # while x lives, its id is its own
+            return self._constants[key][0]
         if not self.layouts[x]:
             kernel, stage = self.fused[x]
             self.layouts[x].append(view := self.arena.array(x.shape, x.dtype, kernel.axis))
