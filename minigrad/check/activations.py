@@ -122,7 +122,8 @@ def find_activations(
                     found[node] = z, leaky(0.0, closed) if masked else _unknown(z, node)
         if node not in found and node.requires_grad and (activation := _of_row(node, closed)):
             found[node] = node.inputs[0], activation
-        if node in found:
+        # The tanh in (1 + tanh(z / 2)) / 2 ends nothing, since it is not one of z.
+        if node in found and found[node][0] is start.get(node):
             past.add(node)
         if node.requires_grad and node.size and (not runs_on or node in keep):
             start[node] = node

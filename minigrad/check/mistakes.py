@@ -76,6 +76,7 @@ def derivative_of_the_wrong_value(step: Step) -> Iterator[Guess]:
     z, a = step.target, step.node
     nearby = sorted(step.network.activations, key=lambda x: abs(x._born - a._born))[:4]
     values = {name_of(x): x.data for near in nearby for x in (near, near.inputs[0])}
+    values |= {name_of(x): x.data for x in step.network.layers}
     for layer in step.network.nodes:
         if layer.op is ops.matmul and layer.label == z.label:
             values |= {name_of(x): data_of(x) for x in layer.inputs}
@@ -100,11 +101,12 @@ def _slopes(f: Activation, z: Value, a: Value) -> Iterator[Data]:
 @mistake("wrong-derivative")
 def another_derivative(step: Step) -> Iterator[Guess]:
     if f := step.activation:
+        for value in step.node.data, f.function(step.node.data):
+            yield Guess(f"uses the {f.name} itself in place of its derivative", step.g * value)
         for other in COMMON:
             for slope in _slopes(other, step.target, step.node) if other.name != f.name else ():
                 words = f"uses the derivative of {other.with_article} for that of the {f.name}"
                 yield Guess(words, step.g * slope)
-        yield Guess(f"uses the {f.name} itself in place of its derivative", step.g * step.node.data)
 
 
 @mistake("wrong-derivative")

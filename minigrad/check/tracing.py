@@ -13,6 +13,7 @@ import numpy as np
 from ..engine import Value, gradients
 from ..engine import functions as f
 from . import names
+from .activations import ELU
 from .attributes import places
 from .comparison import norm
 from .differences import EPSILON, slopes, within
@@ -22,7 +23,8 @@ from .trial import LOOSE_TOLERANCE
 MOST_ELEMENTS = 48  # of one parameter, that central differences measure
 MOST_OUTPUTS = 10_000  # of the prediction, each of which takes two runs of the loss
 SINGLE_EPSILON = float(np.finfo(np.float32).eps)
-CURVES = [lambda z: z, f.sigmoid, f.tanh, f.relu, f.leaky_relu, f.softplus]
+CURVES = [lambda z: z, f.sigmoid, f.tanh, f.relu, f.leaky_relu, f.softplus, ELU.function]
+CURVES += [lambda z: z * f.sigmoid(z)]
 
 
 class _Data(np.ndarray):

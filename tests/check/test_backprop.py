@@ -280,10 +280,12 @@ class Smooth:
     [
         (lambda z: np.where(z > 0, z, np.expm1(z)), lambda a: np.where(a > 0, 1, a + 1)),
         (lambda z: np.logaddexp(0, z), lambda a: 1 - np.exp(-a)),
+        (lambda z: np.exp(-np.logaddexp(0, -z)), lambda a: a * (1 - a)),
+        (lambda z: (1 + np.tanh(z / 2)) / 2, lambda a: a * (1 - a)),
     ],
-    ids=["elu", "softplus"],
+    ids=["elu", "softplus", "sigmoid from softplus", "sigmoid from tanh"],
 )
-def test_smooth_relatives_of_relu_and_a_forgotten_penalty(curve, from_output):
+def test_activations_made_of_others_and_a_forgotten_penalty(curve, from_output):
     rng = np.random.default_rng(0)
     data = rng.standard_normal((5, 2)), rng.standard_normal((5, 1))
     for net, cause in [
