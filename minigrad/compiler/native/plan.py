@@ -100,7 +100,10 @@ def _product(schedule: Schedule, line: Symbol) -> View:
         if length > 1:
             work = depth * schedule.vectors(shape, way, dtype) + schedule.cost_along(operand, axis)
             costs[way] = schedule.cost_after(line, result_axis) + (0 if large else work)
-    if not large:
+    if large:
+        # BLAS is a tenth quicker when its result is laid out as its operands are.
+        costs[across] += left(None).runs_along(down) or right(None).runs_along(down)
+    else:
         lanes = schedule.target.lanes(depth, dtype)
         each = 2 * math.ceil(depth / lanes) + 3 * lanes.bit_length()
         moving = schedule.cost_along(a, -1) + schedule.cost_along(b, b_depth)
@@ -111,8 +114,10 @@ def _product(schedule: Schedule, line: Symbol) -> View:
     c = schedule.arena.array(shape, dtype, way if way >= 0 else last_long_axis(shape))
     kernel: Kernel
     if large:
+        turn = way == down and isinstance(a, Symbol) and a in schedule.program.invariant
         first, second = (
-            v if suits_blas(v) else schedule.copy(v) for v in (left(None), right(None))
+            v if suits_blas(v) else schedule.copy(v)
+            for v in (left(-2 if turn else None), right(None))
         )
         kernel = BlasProduct(*((first, second, c) if way == across else (second.T, first.T, c.T)))
     elif way == across:
