@@ -14,6 +14,7 @@ class Kernel:
         return False
 
     def reads(self) -> list[View]:
+        """What it reads, and what it writes only a part of."""
         raise NotImplementedError
 
     def write(self, code: Loops) -> None:
@@ -41,7 +42,7 @@ class Copy(Kernel):
     to: View
 
     def reads(self) -> list[View]:
-        return [self.source]
+        return [self.source, self.to]
 
     def write(self, code: Loops) -> None:
         source, to = self.source.broadcast(self.to.shape), self.to
@@ -110,7 +111,7 @@ class Lookup(Kernel):
         return True
 
     def reads(self) -> list[View]:
-        return [self.picked if self.scatter else self.table, *self.indices]
+        return [self.table, self.picked, *self.indices]
 
     def write(self, code: Loops) -> None:
         table, picked, count = self.table, self.picked, len(self.indices)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -119,12 +120,27 @@ class Arena:
 
     def __init__(self, target: Target) -> None:
         self.target = target
+        self.buffers: list[Buffer] = []
         self.bytes = 0
         self.constants: list[tuple[Buffer, np.ndarray]] = []
 
     def buffer(self, dtype: np.dtype, size: int) -> Buffer:
-        start, self.bytes = self.bytes, round_up(self.bytes + size * dtype.itemsize, ALIGNMENT)
-        return Buffer(dtype, size, start=start)
+        self.buffers.append(Buffer(dtype, size))
+        return self.buffers[-1]
+
+    def place(self, lives: dict[Buffer, range]) -> None:
+        """Give each buffer its address. Equal ones share, if they live at different stages."""
+        taken: dict[tuple[np.dtype, int], list[Buffer]] = defaultdict(list)
+        for buffer in sorted(self.buffers, key=lambda b: lives[b].start if b in lives else 0):
+            alike = taken[buffer.dtype, buffer.size] if buffer in lives else []
+            dead = next((b for b in reversed(alike) if lives[b].stop <= lives[buffer].start), None)
+            if dead:
+                alike.remove(dead)
+                buffer.start = dead.start
+            else:
+                buffer.start = self.bytes
+                self.bytes += round_up(buffer.size * buffer.dtype.itemsize, ALIGNMENT)
+            alike.append(buffer)
 
     def constant(self, array: np.ndarray) -> View:
         """Constants are data, not code, so programs that differ only in them share their code."""

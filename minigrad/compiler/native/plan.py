@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -51,6 +50,7 @@ def planned(program: Program, target: Target) -> Plan:
     if program.loss is not None:
         schedule.add(Copy(schedule.view(program.loss), dense(losses, program.loss.shape)))
     _update_state(schedule)
+    schedule.arena.place(schedule.lives())
     before, body = ([k for stage in schedule.stages[f] for k in stage] for f in (True, False))
     return Plan(schedule.arena, lent, before, body)
 
@@ -194,10 +194,7 @@ def _lookup(
 def _update_state(schedule: Schedule) -> None:
     """Write each update in place if nothing later needs the old numbers, else copy it last."""
     stages, updates = schedule.stages[False], schedule.program.updates
-    reads: dict[Buffer, list[tuple[int, View]]] = defaultdict(list)
-    for stage, kernels in enumerate(stages):
-        for view in (view for kernel in kernels for view in kernel.reads()):
-            reads[view.buffer].append((stage, view))
+    reads = schedule.reads()
     safe_from = max((i for i, s in enumerate(stages) if s and s[0].can_fail()), default=0)
     copies = []
     for old, new in updates.items():

@@ -42,6 +42,23 @@ class Schedule:
         self.born |= {view.buffer: (self.fixed, len(stages) - 1) for view in results}
         return len(stages) - 1
 
+    def reads(self) -> dict[Buffer, list[tuple[int, View]]]:
+        """The stages of a step that read each buffer, and through which views."""
+        reads: dict[Buffer, list[tuple[int, View]]] = defaultdict(list)
+        for stage, kernels in enumerate(self.stages[False]):
+            for view in (view for kernel in kernels for view in kernel.reads()):
+                reads[view.buffer].append((stage, view))
+        return reads
+
+    def lives(self) -> dict[Buffer, range]:
+        """The stages for which each buffer that a step fills is needed."""
+        reads, lives = self.reads(), {}
+        for buffer, (fixed, born) in self.born.items():
+            if not fixed:
+                stages = [born, *(stage for stage, _ in reads[buffer])]
+                lives[buffer] = range(min(stages), max(stages) + 1)
+        return lives
+
     def stage_of(self, view: View) -> int:
         fixed, stage = self.born[view.buffer]
         return stage if fixed == self.fixed else 0
