@@ -103,7 +103,8 @@ class _Check:
         subject.forget()
         mild = {path: subject.mild[path] for path in subject.read}
         hand = self._hand(mild)
-        self.paths = [p for p in subject.read if p in hand or names.kind(p)]
+        named = [p for p in subject.read if names.kind(p) and _could_be_trained(subject, p)]
+        self.paths = [p for p in subject.read if p in hand or p in named]
         if not hand:
             raise ValueError(
                 f"{subject.methods['backward']} neither changes the weights nor gives gradients "
@@ -203,6 +204,11 @@ class _Check:
 
     def _repaired(self, repair: Repair, weights: Weights) -> Gradients:
         return gradients_of(self.subject, repair.run, repair.returned, weights) | repair.misfits
+
+
+def _could_be_trained(subject: Subject, path: str) -> bool:
+    """A lone number called a weight, with no gradient, weighs a term of the loss."""
+    return np.ndim(subject.own[path]) > 0 or names.kind(path) == "b"
 
 
 def _failure(error: BaseException) -> str:

@@ -54,6 +54,9 @@ def verdict(trials: Sequence[Trial]) -> Comparison:
     result.diagnosis = wording.named(
         trial, chosen.cause, chosen.step, chosen.words, chosen.explained
     )
+    if chosen.cause == "unexplained":
+        result.notes.append(f"This would give them: {result.diagnosis}")
+        result.diagnosis = wording.unexplained(trial)
     if rest := [x for x in trial.wrong if x not in set(chosen.explained)]:
         result.notes.append(
             f"That alone does not account for {wording.gradients(rest)}: "

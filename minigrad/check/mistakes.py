@@ -15,7 +15,7 @@ import numpy as np
 from ..engine import Value, ops
 from ..engine.graph import data_of, fitted
 from ..engine.op import Data, shape_of
-from .activations import COMMON, Activation
+from .activations import COMMON, SIGMOID, SOFTPLUS, Activation
 from .network import is_parameter, unmoved
 from .steps import Step, name_of, transposed_name
 
@@ -101,9 +101,9 @@ def _slopes(f: Activation, z: Value, a: Value) -> Iterator[Data]:
 @mistake("wrong-derivative")
 def another_derivative(step: Step) -> Iterator[Guess]:
     if f := step.activation:
-        for value in step.node.data, f.function(step.node.data):
-            yield Guess(f"uses the {f.name} itself in place of its derivative", step.g * value)
         for other in COMMON:
+            if other is SOFTPLUS and f is SIGMOID:
+                continue  # that is the sigmoid itself
             for slope in _slopes(other, step.target, step.node) if other.name != f.name else ():
                 words = f"uses the derivative of {other.with_article} for that of the {f.name}"
                 yield Guess(words, step.g * slope)
@@ -186,3 +186,15 @@ def weights_updated_too_soon(step: Step) -> Iterator[Guess]:
             f"uses {name_of(weights)} after it has been updated, at a learning rate of {{amount}}"
         )
         yield Guess(words, step.right, per_unit=fitted(change, step.target.data))
+
+
+@mistake("unexplained")
+def garbled_derivative(step: Step) -> Iterator[Guess]:
+    """None of the causes, so it is only offered as a note."""
+    if (f := step.activation) and f.axis is None:
+        a = step.node
+        for value in a.data, f.function(a.data):
+            yield Guess(f"uses the {f.name} itself in place of its derivative", step.g * value)
+        yield Guess(f"uses 1 - {name_of(a)} as the {f.name}'s derivative", step.g * (1 - a.data))
+        if f.name == "ReLU":
+            yield Guess("has the ReLU's mask the wrong way round", step.g - step.right)

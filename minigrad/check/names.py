@@ -31,6 +31,8 @@ ROLES = {
 }
 _FILLER = {"d", "dl", "grad", "grads", "gradient", "gradients", "nabla", "param", "params"}
 _FILLER |= {"parameters", "layer", "layers"}
+# With one of these, a name such as `weight_decay` or `class_weights` is no parameter's.
+_SETTINGS = {"decay", "class", "sample", "pos", "loss", "reg", "penalty", "scale", "std", "mask"}
 _SHORT = {"weight": "w", "weights": "w", "ws": "w", "bias": "b", "biases": "b", "bs": "b"}
 
 
@@ -64,7 +66,8 @@ def _numbers(path: str) -> list[int]:
 
 def kind(path: str) -> str | None:
     """Whether the name says that this is a weight, "w", or a bias, "b"."""
-    for word in _words(last_part(path)):
+    words = _words(last_part(path))
+    for word in () if _SETTINGS.intersection(words) else words:
         if re.fullmatch(r"w[hioxy]{0,2}|wout|theta|kernel", word):
             return "w"
         if re.fullmatch(r"b[hoy]?|bout", word):

@@ -143,11 +143,15 @@ def _perceptrons(X: np.ndarray, leaves: dict[str, Value]) -> Iterator[Value]:
         return
     depth = len(matrices) - 1
     hidden = list(product(CURVES[1:], repeat=depth)) if depth < 3 else [[c] * depth for c in CURVES]
-    for in_rows, flipped, curves in product((False, True), (False, True), hidden):
+    ends = [None] if biases else [None, 1, -1]  # a bias may be folded in, as a first or last input
+    for in_rows, flipped, end, curves in product((False, True), (False, True), ends, hidden):
         with suppress(ValueError):  # the shapes rule this layout out
             a: Any = X
             for i, (matrix, curve) in enumerate(zip(matrices, [*curves, CURVES[0]])):
                 matrix = matrix.T if flipped else matrix
+                if end:
+                    ones = np.ones((len(a), 1) if in_rows else (1, a.shape[1]))
+                    a = f.concatenate([ones, a][::end], int(in_rows))
                 z = a @ matrix if in_rows else matrix @ a
                 a = curve(z + biases[i] if biases else z)
             yield from (curve(a) for curve in CURVES)

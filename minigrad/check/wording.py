@@ -100,7 +100,7 @@ def unexplained(trial: Trial) -> str:
         where = "The first wrong gradient is the one nearest the loss,"
     lines = right_lines(trial, first)
     advice = f"; it should be {lines}" if lines else ""
-    return f"{where} {gradients([first])}{symptom}. No known mistake gives these numbers{advice}."
+    return f"{where} {gradients([first])}{symptom}. No listed cause gives these numbers{advice}."
 
 
 def _shape(trial: Trial, x: Value) -> str:

@@ -5,15 +5,16 @@ Tracing freezes such things into the program, so a step checks at each call that
 
 from __future__ import annotations
 
+import dis
 import sys
 import sysconfig
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from operator import is_, setitem
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -52,13 +53,20 @@ def _is_users_module(name: str | None) -> bool:
     return bool(filename and is_users(filename) and name.partition(".")[0] not in _HEAVY_PACKAGES)
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, str):  # as in getattr(config, "penalty")
-            yield constant
-        elif isinstance(constant, CodeType):
-            yield from _names_in(constant)
+@lru_cache(maxsize=1024)
+def _names_in(code: CodeType) -> tuple[set[str], set[str], set[str]]:
+    """The globals that `code` reads, the modules that it imports, and every name that it has."""
+    used = [(i.opname, i.argval) for i in dis.get_instructions(code)]
+    found = (
+        {name for how, name in used if how in ("LOAD_GLOBAL", "LOAD_NAME")},
+        {name for how, name in used if how == "IMPORT_NAME"},
+        {*code.co_names, *(x for x in code.co_consts if isinstance(x, str))},
+    )
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            for names, more in zip(found, _names_in(inner)):
+                names |= more
+    return found
 
 
 class Surroundings:
@@ -111,6 +119,8 @@ class Surroundings:
             return self._visit_function(x)
         elif isinstance(x, MethodType):
             return x.__func__, x.__self__
+        elif isinstance(x, BuiltinMethodType):  # such as settings.get
+            return [x.__self__]
         elif isinstance(x, partial):
             return x.func, x.args, x.keywords
         elif isinstance(x, property | staticmethod | classmethod):
@@ -136,24 +146,36 @@ class Surroundings:
                 held.append(cell.cell_contents)
                 self._watch(cell, ["cell_contents"])
         if is_users(function.__code__.co_filename) and _is_users_module(function.__module__):
-            self._names.update(names := set(_names_in(function.__code__)))
-            held += self._watch_entries(function.__globals__, names)
-            held += [sys.modules[name] for name in names if name in sys.modules]  # a local import
+            variables, imports, names = _names_in(function.__code__)
+            self._names |= names
+            held += self._watch_entries(
+                function.__globals__, names if "globals" in names else variables
+            )
+            held += map(sys.modules.get, imports)
         return held
 
     def _visit_instance(self, x: Any) -> list[Any]:
-        members, kind = getattr(x, "__dict__", {}), type(x)
+        kind = type(x)
+        if kind.__module__.startswith(
+            "minigrad.compiler"
+        ):  # a compiled step, which is no input of one
+            return []
+        members = vars(x) if kind.__dictoffset__ and type(vars(x)) is dict else {}
         if x is self._optimizer:
-            return [kind, *self._watch(x, members.keys() - _OPTIMIZER_INPUTS)]
+            # A number in `lr` is an input. A schedule is not, if the loss calls it for itself.
+            schedule = {"lr"} & self._names if callable(x.lr) else set()
+            return [kind, *self._watch(x, members.keys() - _OPTIMIZER_INPUTS | schedule)]
         if isinstance(x, Module):
             self.modules.append(x)
         slots = {name for base in kind.__mro__ for name in getattr(base, "__slots__", ())}
         names = {*members, *(name for name in slots if hasattr(x, name))}
         # Its other attributes, such as a trainer's list of losses, change for other reasons.
-        by_any_name = self._names & _READ_BY_ANY_NAME or any(hasattr(kind, m) for m in _LOOK_UPS)
+        holds_settings = _is_users_module(kind.__module__) or kind.__name__.endswith("Namespace")
+        looks_up = self._names & _READ_BY_ANY_NAME or any(hasattr(kind, m) for m in _LOOK_UPS)
+        by_any_name = (holds_settings and looks_up) or isinstance(x, Mapping)
         if not by_any_name and not isinstance(x, Module | Optimizer):
             names &= self._names
-        if hasattr(x, "__dict__"):
+        if kind.__dictoffset__:
             self._containers.append(members)  # its keys: a new one may hide a default
         entries = {name for name in names - slots if (id(members), name) not in self._buffers}
         return [kind, *self._watch(x, names & slots), *self._watch_entries(members, entries)]

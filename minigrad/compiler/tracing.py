@@ -99,6 +99,15 @@ class TracedStep:
     ticks: list[int]  # how far one step advances each of (steps, *counts)
     examples: list[Any]  # of the loss and the state, to hold against an eager step's
     trace: StepTrace
+    loss: Value
+
+    def forget(self) -> None:
+        """Leave plain numbers in any Value that the function has kept, as in a list of losses."""
+        for value in history(self.loss, constants=True):
+            if isinstance(value._data, Symbol):
+                value._data, value._grad = value._data.example, None
+                value.inputs, value.requires_grad = (), False
+        self.trace.forget()
 
 
 @contextmanager
@@ -177,7 +186,9 @@ def traced(call: Call) -> TracedStep:
     )
     ticks = [int(example_of(new)) - old for old, new in zip(counts, counted)]
     examples = [example_of(x) for x in (loss.data, *(before if trace.shapes_only else after))]
-    return TracedStep(program, written, list(map(counts.index, counters)), ticks, examples, trace)
+    return TracedStep(
+        program, written, list(map(counts.index, counters)), ticks, examples, trace, loss
+    )
 
 
 def _has_traced_key(line: Symbol) -> bool:

@@ -54,7 +54,7 @@ def vetted(call: Call, surroundings: Surroundings) -> TracedStep:
                 None,
             )
     for each in first, second:
-        each.trace.forget()
+        each.forget()
     return first
 
 

@@ -295,3 +295,44 @@ def test_activations_made_of_others_and_a_forgotten_penalty(curve, from_output):
         (Smooth(curve, lambda z, a: from_output(a), penalised=False), "unexplained"),
     ]:
         assert mg.check_backprop(net, *data).cause == cause
+
+
+class Folded:
+    """Biases folded into the matrices, and settings whose names sound like weights."""
+
+    def __init__(self, slope):
+        self.Theta1, self.Theta2 = np.full((4, 3), 0.1), np.full((2, 5), 0.1)
+        self.weight_decay, self.weight, self.class_weights = 0.01, 0.5, np.array([1.0, 3.0])
+        self.slope = slope
+
+    def forward(self, X):
+        self.z = np.c_[np.ones(len(X)), X] @ self.Theta1.T
+        self.a = np.c_[np.ones(len(X)), np.maximum(self.z, 0)]
+        return self.a @ self.Theta2.T
+
+    def compute_loss(self, prediction, Y):
+        error = self.weight * np.sum(self.class_weights * (prediction - Y) ** 2)
+        return error + self.weight_decay * np.sum(self.Theta2**2)
+
+    def backward(self, X, Y):
+        d3 = 2 * self.weight * self.class_weights * (self.forward(X) - Y)
+        d2 = (d3 @ self.Theta2)[:, 1:] * self.slope(self.z)
+        return {
+            "dTheta2": d3.T @ self.a + 2 * self.weight_decay * self.Theta2,
+            "dTheta1": d2.T @ np.c_[np.ones(len(X)), X],
+        }
+
+
+@pytest.mark.parametrize(
+    ("slope", "cause"),
+    [
+        (lambda z: z > 0, None),
+        (lambda z: 1, "missing-derivative"),
+        (lambda z: z <= 0, "unexplained"),
+    ],
+)
+def test_folded_biases_and_settings_named_like_weights(slope, cause):
+    X, Y = np.random.default_rng(0).standard_normal((2, 6, 2))
+    result = mg.check_backprop(Folded(slope), X, Y)
+    assert result.cause == cause
+    assert ("wrong way round" in str(result)) == (cause == "unexplained")

@@ -383,6 +383,33 @@ def test_settings_that_are_read_by_a_computed_name():
     twins.check()
 
 
+def test_a_step_that_can_reach_itself():
+    box = SimpleNamespace(scale=2.0)
+    box.twins = make("native", lambda m: m(X).sum() * vars(box)["scale"])
+    box.twins.check()
+    executable = box.twins.step.source
+    box.scale = 3.0
+    box.twins.step()
+    assert box.twins.step.source == executable  # constants are data, not code
+
+
+def test_a_schedule_and_a_bound_method_that_the_loss_calls():
+    settings, kept = {"scale": 1.0}, []
+    get = settings.get
+
+    def loss(model):
+        kept.append(model(X).sum() * get("scale") * twins.optimizer.lr(0))
+        return kept[-1]
+
+    twins = make("numpy", loss)
+    for scale, lr in (1.0, 0.1), (2.0, 0.1), (2.0, 0.3):
+        settings["scale"] = scale
+        if lr != getattr(twins.optimizer.lr, "lr", None):
+            twins.both(lambda _, o, lr=lr: setattr(o, "lr", optim.step_decay(lr, 2)))
+        twins.check()
+    assert all(isinstance(value.item(), float) for value in kept)
+
+
 def test_batches_as_tuples_and_dicts(backend):
     make(backend, lambda m, batch: classify(m, *batch)).check((X, Y), steps=2)
     make(backend, lambda m, batch: classify(m, **batch)).check({"Y": Y, "X": X}, steps=2)
