@@ -20,10 +20,10 @@ def _ones(length: int, dtype: np.dtype) -> np.ndarray:
 
 def reduce(ufunc: Any, x: Data, axis: Any, keepdims: bool) -> Data:
     """`ufunc.reduce`, which pays a toll for each row of a matrix unless we go another way."""
-    if type(axis) is int and type(x) is np.ndarray and x.ndim == 2 and 16 < len(x) <= 4096:
+    if type(axis) is int and type(x) is np.ndarray and x.ndim == 2 and x.size > len(x) > 16:
         along_rows, narrow = axis % 2, x.shape[1] <= 32
         if ufunc is np.add and x.dtype.kind == "f" and (narrow or not along_rows):
-            ones = _ones(x.shape[axis], x.dtype)
+            ones = (_ones if x.shape[axis] <= 4096 else np.ones)(x.shape[axis], x.dtype)
             result = x.dot(ones) if along_rows else ones.dot(x)
         elif along_rows and narrow:
             result = ufunc.reduce(x.T.copy())

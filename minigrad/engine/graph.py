@@ -42,13 +42,15 @@ def history(root: Any, *, since: int = 0, constants: bool = False) -> list[Any]:
 
     Nodes that take no gradient are left out unless `constants` is set.
     """
-    nodes, seen = [root], {root}
-    for node in nodes:
+    nodes: list[Any] = []
+    seen, waiting = {root}, [root]
+    while waiting:  # depth first meets the nodes nearly in order, which memory and the sort prefer
+        nodes.append(node := waiting.pop())
         for x in node.inputs:
             unseen = isinstance(x, Node) and x not in seen
             if unseen and (x.requires_grad or constants) and x._born >= since:
                 seen.add(x)
-                nodes.append(x)
+                waiting.append(x)
     nodes.sort(key=attrgetter("_born"))
     return nodes
 
