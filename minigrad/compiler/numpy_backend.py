@@ -15,6 +15,7 @@ from ..engine import ops
 from ..engine.data import settled
 from ..engine.op import quietly
 from ..symbolic.tracer import Symbol
+from .numpy_blocks import BLOCK, Statement, blocked
 from .program import Program, as_view, can_fail, is_ours, may_be_view, symbols_in, working_dtype
 
 _REDUCTIONS = {ops.total: "np.add", ops.largest: "np.maximum", ops.smallest: "np.minimum"}
@@ -40,11 +41,12 @@ class _Writer:
         self.program, self.streams = program, set(program.streams)
         self.namespace: dict[str, Any] = {"np": np, "isnan": math.isnan, "settled": settled}
         self.taken = {*self.namespace, "train", "steps", "step", "finished", "losses", "range"}
+        self.taken |= {"row", "rows", "here", "slice", "min"}
         self.names: dict[Symbol, str] = {}
         self.constants: dict[Any, str] = {}
         self.buffers: list[str] = []
         self.before: list[str] = []  # runs once a call
-        self.body: list[str] = []  # runs once a step
+        self.body: list[str | Statement] = []  # runs once a step
         self.free: dict[Any, list[str]] = defaultdict(list)
         self.numbers = itertools.count()
         self._find_views()
@@ -129,7 +131,7 @@ class _Writer:
                 f"\n\ndef train(steps, finished, losses, {', '.join(parameters)}):",
                 *(f"    {line}" for line in self.before),
                 "    for step in range(steps):",
-                *(f"        {line}" for line in [*self.body, "finished[0] = step + 1\n"]),
+                *(f"        {line}" for line in [*blocked(self.body), "finished[0] = step + 1\n"]),
             ]
         )
 
@@ -157,7 +159,7 @@ class _Writer:
 
     def _write(self, number: int, line: Symbol, target: Symbol | None) -> None:
         fixed = line in self.program.invariant
-        code = self.before if fixed else self.body
+        code: list[Any] = self.before if fixed else self.body
         if self.owner[line] is not line:
             self.names[line] = name = self.fresh(f"{self.names[line.inputs[0]]}_{_name_of(line)}")
             moving = self.owner[line] in self.streams
@@ -179,7 +181,10 @@ class _Writer:
             self.names[line] = (
                 self.names[target] if target is not None else self._buffer(line, fixed)
             )
-            code += self._into(line, self.names[line])
+            if not fixed and self._suits_blocks(line):
+                code.append(self._statement(number, line))
+            else:
+                code += self._into(line, self.names[line])
         self._release([x for x in dying if x not in set(early)])
 
     def _release(self, symbols: list[Symbol]) -> None:
@@ -204,6 +209,25 @@ class _Writer:
             return line.op.code.format(*map(self.text, line.inputs))
         return f"settled({self._call(line)})"
 
+    def _ufunc(self, line: Symbol) -> tuple[str, list[str]]:
+        assert line.op is not None
+        operands = [self.text(x, working_dtype(line)) for x in line.inputs]
+        exponent = line.inputs[-1] if isinstance(line.inputs[-1], int | float) else None
+        if line.op is ops.power and exponent in _POWERS:
+            return _POWERS[exponent], operands[:1]
+        return f"np.{line.op.forward.__name__}", operands
+
+    def _suits_blocks(self, line: Symbol) -> bool:
+        """Not a view, whose rows may be another array's columns."""
+        arrays = [x for x in line.inputs if np.ndim(x)]
+        whole = all(isinstance(x, Symbol) and self.owner[x] is x for x in arrays)
+        alike = whole and all(x.shape == line.shape for x in arrays)
+        return _is_ufunc(line) and line.size > 2 * BLOCK and alike
+
+    def _statement(self, number: int, line: Symbol) -> Statement:
+        arrays, out = [self.names[x] for x in symbols_in(line) if x.shape], self.names[line]
+        return Statement(*self._ufunc(line), arrays, out, line.shape, number, self.last_use[line])
+
     def _into(self, line: Symbol, out: str) -> list[str]:
         """Statements that leave the result of `line` in the buffer `out`."""
         op, operands = line.op, [self.text(x) for x in line.inputs if not isinstance(x, float)]
@@ -214,11 +238,8 @@ class _Writer:
                 return [f"{operands[0]}.dot({operands[1]}, {out})"]
             return [f"np.matmul({operands[0]}, {operands[1]}, {out})"]
         if _is_ufunc(line):
-            operands = [self.text(x, working_dtype(line)) for x in line.inputs]
-            exponent = line.inputs[-1] if isinstance(line.inputs[-1], int | float) else None
-            if op is ops.power and exponent in _POWERS:
-                return [f"{_POWERS[exponent]}({operands[0]}, out={out})"]
-            return [f"np.{op.forward.__name__}({', '.join(operands)}, out={out})"]
+            function, operands = self._ufunc(line)
+            return [f"{function}({', '.join(operands)}, out={out})"]
         # The row's own forward has quicker ways with a tall matrix.
         if op in _REDUCTIONS and (line.inputs[0].ndim != 2 or len(line.inputs[0]) <= 16):
             x, axis, keepdims = operands

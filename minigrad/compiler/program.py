@@ -29,6 +29,14 @@ class Program:
     updates: dict[Symbol, Symbol]
     loss: Symbol | None
 
+    def __post_init__(self) -> None:
+        # Scalars go first. Adam's corrections would otherwise cut an array's update in two.
+        scalars = {x for x in self.inputs if not x.shape}
+        for line in self.lines:
+            if not line.shape and is_ours(line) and scalars.issuperset(symbols_in(line)):
+                scalars.add(line)
+        self.lines.sort(key=lambda line: line not in scalars)
+
     @property
     def inputs(self) -> list[Symbol]:
         return [*self.streams, *self.state, *self.arguments]

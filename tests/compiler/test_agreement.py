@@ -93,6 +93,19 @@ def test_products_large_enough_for_blas(backend, dtype):
     assert backend == "numpy" or "BlasProduct" in twins.step.source
 
 
+def test_arrays_large_enough_for_blocks():
+    rng = np.random.default_rng(0)
+    model = Holder([Value(rng.standard_normal((301, 301))) for _ in range(2)])
+
+    def loss(m, X):
+        a, b = m.values
+        return ((a * b + X).tanh() * (a - b.T).sin() + (a * a).exp() / 1e9).sum()
+
+    twins = Twins(loss, model, optim.Adam(model.parameters(), 0.01, eps=1e-2), "numpy")
+    twins.check(rng.standard_normal((301, 301)), steps=3)
+    assert "for row in" in twins.step.source
+
+
 EXPRESSIONS = {
     "rows of a table": lambda W, X, i: W[i] * X[:, :1],
     "one of each row": lambda W, X, i: (X @ W.T)[np.arange(len(i)), i],

@@ -12,7 +12,7 @@ import numpy as np
 from ...engine import ops
 from ...engine.op import shape_of
 from ...symbolic.tracer import Symbol, example_of
-from ..program import Program, as_view, may_be_view, symbols_in
+from ..program import Program, as_view, may_be_view
 from . import maths
 from .fused import Fused, Operand
 from .fusion import fuse
@@ -43,7 +43,7 @@ def planned(program: Program, target: Target) -> Plan:
         lent.append(buffer := Buffer(x.dtype, x.size, slot, streamed=x in streams))
         schedule.layouts[x].append(dense(buffer, x.shape))
         schedule.born[buffer] = x in program.invariant, 0
-    for line in _scalars_first(program):
+    for line in program.lines:
         schedule.fixed = line in program.invariant
         _place(schedule, line)
     schedule.fixed = False
@@ -216,15 +216,6 @@ def _update_state(schedule: Schedule) -> None:
 
 def _with_first(axes: list[int], ndim: int) -> list[int]:
     return [*axes, *(i for i in range(ndim) if i not in axes)]
-
-
-def _scalars_first(program: Program) -> list[Symbol]:
-    """Adam's corrections would otherwise split the update of an array into two loops."""
-    scalars = {x for x in program.inputs if not x.shape}
-    for line in program.lines:
-        if not line.shape and scalars.issuperset(symbols_in(line)):
-            scalars.add(line)
-    return sorted(program.lines, key=lambda line: line not in scalars)
 
 
 def _check_supported(program: Program) -> None:
