@@ -10,12 +10,12 @@ import numpy as np
 
 from ..engine import Value, history, sweep
 from ..engine.graph import fitted
-from ..engine.op import Data
+from ..engine.op import Data, stretches
 from . import wording
 from .comparison import Comparison, norm, ratio, relative_error
 from .mistakes import CATALOGUE, Guess
 from .network import unmoved
-from .steps import Step, steps_to, stretches
+from .steps import Step, steps_to
 from .trial import Trial
 
 MOST_WORK = 20_000  # steps tried times nodes swept, which bounds the time on graphs of scalars

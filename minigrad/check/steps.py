@@ -15,11 +15,6 @@ from .activations import Activation
 from .network import BATCH, OUTPUTS, Network, is_parameter, sources, unmoved
 
 
-def stretches(shape: tuple[int, ...], into: tuple[int, ...]) -> bool:
-    """Whether `shape` broadcasts to `into`."""
-    return len(shape) <= len(into) and all(a in (1, b) for a, b in zip(shape[::-1], into[::-1]))
-
-
 def name_of(x: Any) -> str:
     """The label, or else the textbook's letter: X for data and A for anything computed."""
     if not isinstance(x, Value) or not (x.label or x.requires_grad):

@@ -13,11 +13,11 @@ import numpy as np
 
 from ..engine import Value
 from ..engine.data import as_numbers
+from ..engine.op import stretches
 from . import names
 from .attributes import copy_in_float64, edit, places
 from .calling import Pass, call, method_name, prediction_in
 from .differences import EPSILON, slopes
-from .steps import stretches
 
 Weights = Mapping[str, Any]  # by path, such as "W1" or "layers[0].bias"
 RATE = 0.1  # the learning rate that a copy gets if its own is too small to show anything

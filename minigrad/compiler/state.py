@@ -60,17 +60,16 @@ class State:
         self.entries = self._buffers + moments
         held = self.read()
         self.arrays = tuple(np.require(x, requirements=["C", "A", "W", "E"]) for x in held)
-        self._boxed = [i for i, x in enumerate(held) if x is not self.arrays[i]]
+        self._boxed = {i for i, x in enumerate(held) if x is not self.arrays[i]}
         layout = tuple((array.shape, array.dtype) for array in self.arrays)
         self.signature: Hashable = layout, tuple(map(_trainable, self.parameters))
         self._seen = [] if self._boxed else self._identities()
 
     def changed(self, places: list[int]) -> None:
         """Hand back what a back end has updated."""
-        for place in self._boxed:  # a float, or an array that had to be copied
-            if place in places:
-                self.write(place, settled(self.arrays[place]))
         for place in places:
+            if place in self._boxed:  # a float, or an array that had to be copied
+                self.write(place, settled(self.arrays[place]))
             if place < len(self.parameters):
                 p = self.parameters[place]
                 p.data = p._data  # so that an older graph refuses to run backward

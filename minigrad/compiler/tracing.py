@@ -173,8 +173,7 @@ def traced(call: Call) -> TracedStep:
     updates = {held[place]: after[place] for place in written}
     updates |= {counters[n]: new for n, new in zip(counts, counted) if new is not counters[n]}
     result = loss.data if call.with_loss else None
-    checks = [line for line in trace.symbols if line.op in (ops.require, ops.index)]
-    checks = [line for line in checks if line.op is ops.require or _has_traced_key(line)]
+    checks = list(filter(_checks_data, trace.symbols))
     lines = [line for line in trace.program([*checks, result, *updates.values()]) if line.op]
     program = Program(
         streams=[rate] if rows is None else [rate, rows],
@@ -191,8 +190,10 @@ def traced(call: Call) -> TracedStep:
     )
 
 
-def _has_traced_key(line: Symbol) -> bool:
-    return any(isinstance(part, Symbol) for part in line.inputs[1:])
+def _checks_data(line: Symbol) -> bool:
+    """Such a line must run even if nothing uses its result, since eager code would raise there."""
+    traced_key = line.op is ops.index and any(isinstance(x, Symbol) for x in line.inputs[1:])
+    return traced_key or line.op is ops.require
 
 
 def loss_of(call: Call, leaves: list[Any]) -> Value:

@@ -9,7 +9,7 @@ import numpy as np
 from . import ops
 from .data import as_data
 from .functions import operand
-from .op import Data, Op, Rule, shape_of
+from .op import Data, Op, Rule, shape_of, stretches
 
 
 def define_op(
@@ -31,13 +31,14 @@ def define_op(
                 raise TypeError(f"rule {position} of {name} returned None, not a gradient")
             share, needed = operand(share), shape_of(operands[2 + position])
             # It may be larger than the input only as far as broadcasting made the result so.
-            if shape_of(share) == needed or _stretches(needed, shape_of(share), operands[1]):
+            have, result = shape_of(share), shape_of(operands[1])
+            plausible = have == result or len(have) > len(needed) or not result
+            if have == needed or (stretches(needed, have) and plausible):
                 return share
-            if not shape_of(share):
+            if not have:
                 return ops.broadcast_to(share, needed)
             raise ValueError(
-                f"rule {position} of {name} gave shape {shape_of(share)} "
-                f"for an input of shape {needed}"
+                f"rule {position} of {name} gave shape {have} for an input of shape {needed}"
             )
 
         return gradient
@@ -61,8 +62,3 @@ def define_op(
 def _numpy_scalar(x: Data) -> Data:
     """Code written for arrays expects `.shape`, and 1/0 to be inf."""
     return np.float64(x) if type(x) is float else x
-
-
-def _stretches(shape: tuple[int, ...], into: tuple[int, ...], out: Data) -> bool:
-    fits = len(shape) <= len(into) and all(a in (1, b) for a, b in zip(shape[::-1], into[::-1]))
-    return fits and (into == shape_of(out) or len(into) > len(shape) or not shape_of(out))

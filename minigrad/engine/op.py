@@ -94,3 +94,8 @@ def shape_of(x: Data) -> tuple[int, ...]:
 
 def dtype_of(x: Data, _float: np.dtype = np.dtype(float)) -> np.dtype:  # noqa: B008
     return getattr(x, "dtype", _float)
+
+
+def stretches(shape: tuple[int, ...], into: tuple[int, ...]) -> bool:
+    """Whether `shape` broadcasts to `into`."""
+    return len(shape) <= len(into) and all(a in (1, b) for a, b in zip(shape[::-1], into[::-1]))
